@@ -1,0 +1,76 @@
+"""The public operations."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
+
+import xarray as xr
+
+from fracdask.engine.plan import Plan
+from fracdask.errors import InputError
+from fracdask.fitting import fit_job
+from fracdask.jobs import Job, Run, plan_job, run_job
+
+Out = str | os.PathLike[str] | None
+Memory = str | float | None
+StorageOptions = Mapping[str, Any] | None
+
+
+def fit(
+    design: Any,
+    targets: Any,
+    *,
+    fractions: Any = None,
+    alphas: Any = None,
+    penalty: str = "ridge",
+    keep: str = "coef",
+    missing: str = "flag",
+    out: Out = None,
+    client: Any = None,
+    memory: Memory = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    storage_options: StorageOptions = None,
+) -> xr.Dataset:
+    """Fit every target at each fraction of its least-squares length.
+
+    Args:
+        design: A `Design`, or anything that `Design` takes.
+        targets: The result of `open_targets`, or anything that it takes.
+        fractions: In [0, 1], in any order. By default 0.05, 0.10, ..., 1.
+        alphas: Fixed penalties, instead of fractions.
+        penalty: "ridge".
+        keep: "coef", "compact" (the same `coef`, built lazily) or "scores" (no `coef`).
+        missing: For a target with NaN or infinity: "flag" it, or "raise".
+        out: The path or URL of a Zarr store. The same call with the same `out` resumes.
+        client: A Dask client or scheduler address. By default the active client, or threads.
+        memory: The budget of each worker, such as "2GB".
+        overwrite: Replace the fracdask result at `out`.
+        progress: Show a bar. By default, on a terminal or in a notebook.
+        storage_options: Passed to fsspec for the URLs of `targets` and `out`.
+
+    Returns:
+        `coef`, `intercept`, `alpha`, `r2`, `df` and `status`.
+    """
+    return run_job(*_job(fit, locals()))
+
+
+def dry_run(operation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
+    """Check and plan `operation(*args, **kwargs)`, without reading targets or writing anything."""
+    if operation not in _JOBS:
+        names = ", ".join(f"fracdask.{function.__name__}" for function in _JOBS)
+        raise InputError(f"dry_run's first argument must be one of {names}.")
+    call = inspect.signature(operation).bind(*args, **kwargs)
+    call.apply_defaults()
+    return plan_job(*_job(operation, call.arguments))
+
+
+def _job(operation: Callable[..., Any], arguments: Mapping[str, Any]) -> tuple[Job, Run]:
+    own = dict(arguments)
+    run = Run(**{field.name: own.pop(field.name) for field in fields(Run)})
+    return _JOBS[operation](**own, storage_options=run.storage_options), run
+
+
+_JOBS: dict[Callable[..., Any], Callable[..., Job]] = {fit: fit_job}

@@ -1,0 +1,174 @@
+"""The keys of a job file. The commands build the same object from their options."""
+
+import difflib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from fracdask.errors import InputError
+from fracdask.tables.reading import reading
+
+LARGEST_BYTES = 2**20
+DEEPEST_NESTING = 20
+MOST_VALUES = 200_000
+
+
+def _beside_job_file(text: str, info: ValidationInfo) -> str:
+    if not text:
+        raise ValueError("the path is empty")
+    if "://" in text or not info.context:
+        return text
+    return str(info.context["folder"] / Path(text).expanduser())
+
+
+Place = Annotated[str, AfterValidator(_beside_job_file)]
+Numbers = float | list[float]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        keys = list(cls.model_fields)
+        if isinstance(given, str) and keys[0] in ("matrix", "source"):
+            return {keys[0]: given}
+        if given is None:
+            return {}
+        for key in given if isinstance(given, dict) else ():
+            if key not in keys:
+                near = difflib.get_close_matches(str(key).lower(), keys, n=1)
+                advice = f"did you mean {near[0]!r}?" if near else f"the keys are {', '.join(keys)}"
+                raise ValueError(f"unknown key {key!r}; {advice}")
+        return given
+
+
+class DesignSection(Section):
+    matrix: Place
+    intercept: bool = True
+    standardize: bool = False
+    nuisance: Place | None = None
+    sample_weight: Place | list[float] | None = None
+    penalty_weights: list[float] | dict[str | int, float] | None = None
+    tol: float | None = None
+
+
+class TargetsSection(Section):
+    source: Place
+    variable: str | None = None
+    sample_dim: int | str | None = None
+    storage_options: dict[str, Any] | None = Field(default=None, repr=False)
+
+
+class ModelSection(Section):
+    fractions: Numbers | None = None
+    alphas: Numbers | None = None
+    penalty: str = "ridge"
+    keep: str = "coef"
+    missing: str = "flag"
+
+
+class ClusterSection(Section):
+    kind: Literal["local", "slurm", "pbs"] = "local"
+    workers: PositiveInt | None = None
+    threads: PositiveInt = 1
+    memory: str | None = None
+    options: dict[str, Any] = Field(default_factory=dict, repr=False)
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.kind == "local" and self.options:
+            raise ValueError("`options` are for slurm and pbs only")
+        if self.kind != "local" and not (self.workers and self.memory):
+            raise ValueError(f"a {self.kind} cluster needs `workers` and `memory`")
+        return self
+
+
+class RunSection(Section):
+    out: Place
+    client: str | None = None
+    cluster: ClusterSection | None = None
+    memory: str | int | None = None
+    overwrite: bool = False
+    progress: bool | None = None
+    storage_options: dict[str, Any] | None = Field(default=None, repr=False)
+
+    @model_validator(mode="after")
+    def _one_cluster(self) -> Self:
+        if self.client and self.cluster:
+            raise ValueError("give either `client` or `cluster` (--workers), not both")
+        return self
+
+
+class JobFile(Section):
+    design: DesignSection
+    targets: TargetsSection
+    model: ModelSection = ModelSection()
+    run: RunSection
+
+
+def validated(document: Any, origin: str, folder: Path | None = None) -> JobFile:
+    try:
+        return JobFile.model_validate(document, context=folder and {"folder": folder})
+    except ValidationError as error:
+        problems: dict[str, str] = {}
+        for problem in error.errors():
+            # Past the section and the key come the names of a union's alternatives.
+            depth = 3 if "cluster" in problem["loc"] else 2
+            key = ".".join(map(str, problem["loc"][:depth])) or "the top level"
+            message = problem["msg"].removeprefix("Value error, ")
+            problems.setdefault(
+                key, "should be a set of keys" if problem["type"] == "model_type" else message
+            )
+        listed = "; ".join(f"{key}: {message}" for key, message in problems.items())
+        raise InputError(f"{origin}: {listed}") from None
+
+
+def load_job_file(path: Path) -> JobFile:
+    """Relative paths in the file start from its own folder."""
+    with reading(path):
+        if path.stat().st_size > LARGEST_BYTES:
+            raise InputError(
+                f"{path} is over the 1 MiB limit for a job file. Put long lists in files."
+            )
+        yaml = YAML(typ="safe", pure=True)
+        yaml.max_depth = DEEPEST_NESTING
+        try:
+            document = yaml.load(path.read_bytes())
+        except YAMLError as error:
+            raise InputError(f"{path} is not valid YAML: {_without_values(error)}.") from None
+    _check_expanded_size(document, path)
+    return validated(document, str(path), path.resolve().parent)
+
+
+def _without_values(error: YAMLError) -> str:
+    """The library quotes the offending line, which may hold a credential."""
+    if not isinstance(error, MarkedYAMLError):
+        return "it is not UTF-8 text"
+    problem = str(error.problem).partition(" with value")[0]
+    return problem + (f", at line {error.problem_mark.line + 1}" if error.problem_mark else "")
+
+
+def _check_expanded_size(document: Any, path: Path) -> None:
+    """Aliases let a small file stand for a huge or endless one."""
+    waiting, seen = [document], 0
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, dict | list):
+            waiting.extend(node.values() if isinstance(node, dict) else node)
+            seen += len(node)
+        if seen > MOST_VALUES:
+            raise InputError(f"{path} expands to over {MOST_VALUES:,} values. Check its aliases.")

@@ -1,0 +1,173 @@
+"""The commands. Heavy libraries load inside each, so that `--help` is instant."""
+
+import signal
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from fracdask import __version__
+from fracdask.errors import FracdaskError, InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+DesignPath = Annotated[str, Argument(help="A table or .npy file: samples × regressors.")]
+TargetsPath = Annotated[str, Argument(help="The path or URL of the targets.")]
+Out = Annotated[str, Option(help="The result store. The same command again resumes it.")]
+Nuisance = Annotated[str | None, Option(help="A table of columns to project out.")]
+SampleWeight = Annotated[str | None, Option(help="A file with one weight for each sample.")]
+Intercept = Annotated[bool, Option(help="Fit an unpenalised offset.")]
+VariableName = Annotated[str | None, Option(help="The array to use, in a file with several.")]
+SampleDim = Annotated[str | None, Option(help="The name or number of the sample axis.")]
+Workers = Annotated[int | None, Option(min=1, help="Start this many local worker processes.")]
+Address = Annotated[str | None, Option(help="The address of a Dask scheduler.")]
+Memory = Annotated[str | None, Option(help="The budget of each worker, such as 2GB.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the result at --out.")]
+ShowProgress = Annotated[bool | None, Option(help="Show a bar. By default, on a terminal.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the plan, and do nothing.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def fracdask(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Fractional ridge regression for millions of targets."""
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(help="A folder for its files.")] = Path("fracdask-demo"),
+) -> None:
+    """Make a synthetic Zarr store, fit it and query the result."""
+    from fracdask.cli.demo import run_demo
+
+    for text in run_demo(out):
+        print(text, flush=True)
+
+
+@app.command()
+def fit(
+    design: DesignPath,
+    targets: TargetsPath,
+    out: Out,
+    fractions: Annotated[
+        str | None, Option(help="Such as 0.1,0.5. By default 0.05, 0.1, ... 1.")
+    ] = None,
+    alphas: Annotated[str | None, Option(help="Fixed penalties, instead of fractions.")] = None,
+    keep: Annotated[str, Option(help="coef, compact or scores.")] = "coef",
+    missing: Annotated[str, Option(help="For targets with NaN: flag or raise.")] = "flag",
+    intercept: Intercept = True,
+    standardize: Annotated[
+        bool, Option("--standardize", help="Penalise in units of each column's sd.")
+    ] = False,
+    nuisance: Nuisance = None,
+    sample_weight: SampleWeight = None,
+    penalty_weights: Annotated[str | None, Option(help="Such as 1,0,2 or age=0,dose=2.")] = None,
+    tol: Annotated[float | None, Option(help="Relative cut-off for singular values.")] = None,
+    variable: VariableName = None,
+    sample_dim: SampleDim = None,
+    workers: Workers = None,
+    client: Address = None,
+    memory: Memory = None,
+    overwrite: Overwrite = False,
+    progress: ShowProgress = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Fit every target."""
+    _run_options(locals())
+
+
+@app.command()
+def run(job: Annotated[Path, Argument(help="A YAML job file.")], dry_run: DryRun = False) -> None:
+    """Run a job file."""
+    from fracdask.cli.job_file import load_job_file
+    from fracdask.cli.running import run_job_file
+
+    print(run_job_file(load_job_file(job), dry_run))
+
+
+@app.command()
+def info(result: Annotated[str, Argument(help="The path or URL of a result.")]) -> None:
+    """Describe a stored result, finished or not."""
+    from fracdask.cli.summary import describe_store
+
+    print(describe_store(result))
+
+
+def _run_options(options: dict[str, Any]) -> None:
+    """Sort a command's options into the sections of a job file, and run that."""
+    from fracdask.cli.job_file import JobFile, validated
+    from fracdask.cli.running import run_job_file
+
+    given = {
+        name: _PARSERS.get(name, lambda v: v)(v) for name, v in options.items() if v is not None
+    }
+    given |= {"matrix": given["design"], "source": given["targets"]}
+    if "workers" in given:
+        given["cluster"] = {"workers": given["workers"]}
+    sections: dict[str, Any] = {
+        name: field.annotation for name, field in JobFile.model_fields.items()
+    }
+    document = {
+        name: {key: given[key] for key in section.model_fields if key in given}
+        for name, section in sections.items()
+    }
+    print(run_job_file(validated(document, "The options"), given["dry_run"]))
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(f"{text!r} is not a list of numbers, such as 0.1,0.5.") from None
+
+
+def _weights(text: str) -> list[float] | dict[str, float]:
+    if "=" not in text:
+        return _numbers(text)
+    pairs = [part.rpartition("=") for part in text.split(",")]
+    return {name.strip(): _numbers(weight)[0] for name, _, weight in pairs}
+
+
+def _number_or_name(text: str) -> int | str:
+    return int(text) if text.removeprefix("-").isdecimal() else text
+
+
+_PARSERS: dict[str, Any] = {
+    "fractions": _numbers,
+    "alphas": _numbers,
+    "penalty_weights": _weights,
+    "sample_dim": _number_or_name,
+}
+
+
+def _interrupt(number: int, _: object) -> None:
+    print("Stopping. Run the same command again to resume.", file=sys.stderr)
+    raise SystemExit(128 + number)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGTERM, _interrupt)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        app(prog_name="fracdask")
+    except FracdaskError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,77 @@
+"""What the commands print about a result."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fracdask.io.location import Location
+from fracdask.operations.variables import OUTCOMES
+from fracdask.results import how_far, state_of
+from fracdask.units import size
+
+SHOWN_OPTIONS = ("penalty", "keep", "missing", "intercept", "standardize", "nuisance")
+
+
+def _table(lines: Mapping[str, Any]) -> str:
+    text = "\n".join(f"{name + ':':<12}{value}" for name, value in lines.items() if value)
+    # Labels come from users' files, and must not steer the terminal.
+    return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
+
+
+def _outcome(attrs: Mapping[str, Any]) -> dict[str, str]:
+    counts = {status.name: attrs.get(f"count_{status.name}", 0) for status in OUTCOMES}
+    design = "rank" in attrs and (
+        f"{attrs['samples']:,} samples, rank {attrs['rank']:,}, "
+        f"condition number {attrs['condition_number']:.3g}"
+    )
+    absent = attrs.get("absent_chunks")
+    return {
+        "Design": design or "",
+        "Collinear": attrs.get("collinear_regressors", ""),
+        "Status": ", ".join(f"{count:,} {name}" for name, count in counts.items() if count),
+        "Absent": f"{absent:,} input chunks were read as the fill value" if absent else "",
+    }
+
+
+def closing_summary(result: xr.Dataset | xr.DataArray, seconds: float) -> str:
+    blocks, reused = result.encoding["blocks"], result.encoding["reused_blocks"]
+    done = f"{result.sizes['target']:,} targets in {seconds:.1f} s"
+    return _table(
+        {
+            "Done": done
+            + (f" ({reused:,} of {blocks:,} blocks were already there)" if reused else ""),
+            **_outcome(result.attrs),
+            "Result": result.encoding["source"],
+        }
+    )
+
+
+def describe_store(path: str) -> str:
+    location = Location(path)
+    state = state_of(location)
+    attrs = state.attrs
+    unfinished = "unfinished: {}; run the same job again to go on"
+    lines = {
+        "Result": location,
+        "State": "complete" if state.complete else unfinished.format(how_far(location, state)),
+        "Made by": attrs
+        and f"fracdask {attrs['fracdask_version']} {attrs['operation']}, format {attrs['format_version']}",
+        "Targets": attrs.get("targets"),
+        "Options": ", ".join(f"{name}={attrs[name]}" for name in SHOWN_OPTIONS if name in attrs),
+        **_outcome(
+            attrs
+            if state.complete
+            else {k: v for k, v in attrs.items() if not k.startswith("count_")}
+        ),
+    }
+    for name, array in state.arrays.items():
+        if array.get("chunk_key_encoding", {}).get("configuration", {}).get("separator") == ".":
+            sizes = zip(array["dimension_names"], array["shape"], strict=True)
+            stored = size(math.prod(array["shape"]) * np.dtype(array["data_type"]).itemsize)
+            lines[f"  {name}"] = (
+                f" ({', '.join(f'{dim}: {n:,}' for dim, n in sizes)}) {array['data_type']}, {stored}"
+            )
+    return _table(lines)

@@ -1,0 +1,133 @@
+"""Check a design's arrays and options, and name what is wrong with them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fracdask.errors import InputError, a_few
+from fracdask.numerics.arrays import EPS64, Array, precision_of
+from fracdask.numerics.factors import Problem
+
+# Squares of values, and their ratios, must stay inside float64.
+LARGEST_VALUE = 1e60
+
+
+def checked_problem(
+    matrix: Any,
+    *,
+    intercept: bool = True,
+    standardize: bool = False,
+    nuisance: Any = None,
+    sample_weight: Any = None,
+    penalty_weights: Any = None,
+    tol: float | None = None,
+    names: Sequence[Any] | None = None,
+    nuisance_names: Sequence[Any] | None = None,
+    precision: float = EPS64,
+) -> Problem:
+    values, own_precision = checked_matrix(matrix, "design", names)
+    samples, columns = values.shape
+    if not values.size:
+        raise InputError(f"The design is empty ({samples} samples × {columns} regressors).")
+    if nuisance is None:
+        confounds, nuisance_precision = np.zeros((samples, 0)), EPS64
+    else:
+        confounds, nuisance_precision = checked_matrix(nuisance, "nuisance", nuisance_names)
+    if len(confounds) != samples:
+        raise InputError(
+            f"The nuisance has {len(confounds)} rows and the design has {samples}. "
+            "Give one row for each sample."
+        )
+    weights = _checked_weights(sample_weight, samples, "sample_weight", "sample")
+    if sample_weight is not None and not weights.any():
+        raise InputError("sample_weight is zero for every sample. Give some a positive weight.")
+    if isinstance(penalty_weights, Mapping):
+        penalty_weights = _by_name(penalty_weights, range(columns) if names is None else names)
+    penalties = _checked_weights(penalty_weights, columns, "penalty_weights", "regressor")
+    if tol is not None and not (isinstance(tol, int | float | np.number) and 0 <= tol < 1):
+        raise InputError(
+            f"tol is relative to the largest singular value: give 0 ≤ tol < 1, not {tol!r}."
+        )
+    return Problem(
+        values,
+        confounds,
+        weights,
+        penalties,
+        checked_flag(intercept, "intercept"),
+        checked_flag(standardize, "standardize"),
+        None if tol is None else float(tol),
+        max(precision, own_precision, nuisance_precision),
+    )
+
+
+def checked_flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_ | int):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def real_array(values: Any, what: str) -> Array:
+    """The values as a NumPy array of real numbers, with NaN for masked entries."""
+    try:
+        if np.ma.isMaskedArray(values):
+            values = values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+        array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+        if array.dtype.kind == "O":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The {what} must be an array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"The {what} must hold real numbers, not values of type {array.dtype}.")
+    return array
+
+
+def checked_matrix(matrix: Any, what: str, names: Sequence[Any] | None) -> tuple[Array, float]:
+    """A finite float64 copy with two axes, and the precision that it was given in."""
+    given = real_array(matrix, what)
+    if given.ndim not in (1, 2):
+        raise InputError(f"The {what} must be (sample, column), but its shape is {given.shape}.")
+    values = np.array(given[:, None] if given.ndim == 1 else given, np.float64, order="C")
+    largest = max(values.max(initial=0), -values.min(initial=0))
+    if not np.isfinite(largest):
+        bad = ~np.isfinite(values)
+        row, column = np.unravel_index(bad.argmax(), bad.shape)
+        name = int(column) if names is None else names[column]
+        raise InputError(
+            f"The {what} has {values[row, column]} in column {name!r}, row {row} (counting from "
+            f"0); {bad.sum()} of its values are NaN or infinite. Fill them in, or remove those "
+            "samples from the design and the targets."
+        )
+    if largest and not 1 / LARGEST_VALUE < largest < LARGEST_VALUE:
+        raise InputError(
+            f"The {what}'s largest value is {largest:.3g}, outside the supported "
+            f"{1 / LARGEST_VALUE:g} to {LARGEST_VALUE:g}. Change its units."
+        )
+    return values, precision_of(given.dtype)
+
+
+def _checked_weights(given: Any, count: int, option: str, each: str) -> Array:
+    if given is None:
+        return np.ones(count)
+    weights = real_array(given, option).astype(np.float64)
+    if weights.shape != (count,):
+        raise InputError(
+            f"{option} has shape {weights.shape}. Give one weight for each {each}: {count} in all."
+        )
+    bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+    if len(bad):
+        raise InputError(
+            f"{option} must be finite and not negative, but is {weights[bad[0]]} for {each} "
+            f"{bad[0]} (counting from 0)."
+        )
+    return weights
+
+
+def _by_name(weights: Mapping[Any, float], names: Sequence[Any]) -> list[float]:
+    given = {str(name): weight for name, weight in weights.items()}
+    unknown = sorted(given.keys() - set(map(str, names)))
+    if unknown:
+        raise InputError(
+            f"penalty_weights names {a_few(unknown)}, but the regressors are {a_few(names)}."
+        )
+    return [given.get(str(name), 1.0) for name in names]

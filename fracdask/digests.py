@@ -1,0 +1,38 @@
+"""Content hashes, which tell whether an input is the one that a stored result came from."""
+
+from dataclasses import fields, is_dataclass
+
+import numpy as np
+import xxhash
+
+SLAB_BYTES = 2**22
+
+
+def digest(*parts: object) -> str:
+    """A 128-bit hash of arrays, dataclasses, containers and plain values."""
+    state = xxhash.xxh3_128()
+    _update(state, parts)
+    return state.hexdigest()
+
+
+def _update(state: xxhash.xxh3_128, part: object) -> None:
+    if isinstance(part, np.ndarray) and part.dtype.kind in "biuf":
+        state.update(f"{part.dtype.str}{part.shape}".encode())
+        # Slabs keep the copy of a strided array small.
+        rows = np.atleast_1d(part)
+        step = max(1, SLAB_BYTES * len(rows) // max(rows.nbytes, 1))
+        for first in range(0, len(rows) if rows.size else 0, step):
+            state.update(np.ascontiguousarray(rows[first : first + step]).data)
+    elif isinstance(part, np.ndarray):
+        for first in range(0, len(part), 2**16):
+            state.update("\0".join(map(str, part[first : first + 2**16])).encode() + b"\0")
+    elif is_dataclass(part):
+        _update(state, [getattr(part, field.name) for field in fields(part)])
+    elif isinstance(part, dict):
+        _update(state, sorted(part.items()))
+    elif isinstance(part, list | tuple):
+        state.update(f"[{len(part)}".encode())
+        for item in part:
+            _update(state, item)
+    else:
+        state.update(repr(part).encode() + b"\0")

@@ -1,0 +1,1 @@
+"""The one loop that runs every operation: read, apply, write, mark done."""

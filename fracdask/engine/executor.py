@@ -1,0 +1,95 @@
+"""Run an operation over all blocks, reusing those that a stored result already has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fracdask.digests import digest
+from fracdask.engine.progress import Progress
+from fracdask.engine.protocols import Report, Runner, Sink
+from fracdask.engine.tasks import Check, Compute, Feed, Pass
+from fracdask.numerics.arrays import Array
+from fracdask.operations.base import Operation, Settings
+from fracdask.operations.variables import OUTCOMES
+
+
+@dataclass
+class Totals:
+    counts: Array = field(default_factory=lambda: np.zeros(len(OUTCOMES), int))
+    absent_chunks: int = 0
+    reused_blocks: int = 0
+    tally: Array | None = None
+
+    def add(self, report: Report) -> None:
+        if (receipt := report.receipt) is not None:
+            self.counts += receipt.counts
+            self.absent_chunks += receipt.absent_chunks
+            if receipt.tally is not None:
+                self.tally = receipt.tally + (0 if self.tally is None else self.tally)
+
+
+@dataclass(frozen=True)
+class Executor:
+    feed: Feed
+    sink: Sink
+    runner: Runner
+    progress: Progress
+    refuse_non_finite: bool = False
+
+    def execute(self, operation: Operation) -> Totals:
+        """Make every pass of the operation, and return the totals of the last."""
+        passes = operation.passes()
+        stage, settings = 0, next(passes)
+        while True:
+            totals = self._pass(
+                stage, replace(operation, **settings) if settings else operation, settings
+            )
+            try:
+                stage, settings = stage + 1, passes.send(totals.tally)
+            except StopIteration:
+                return totals
+
+    def _pass(self, stage: int, operation: Operation, settings: Settings) -> Totals:
+        # Constants are in the recipe because singular vectors may change sign when recomputed.
+        recipe = digest(settings, operation.constants()) if self.sink.durable else ""
+        where, totals = Pass(self.feed, self.sink, stage, recipe), Totals()
+        stale, todo = self._reuse(where, operation, totals)
+        if not todo:
+            return totals
+        self.sink.prepare(stage, stale)
+        label = "Comparing fractions" if operation.only_tallies else "Computing"
+        advance = self.progress.stage(label, self.feed.blocks.total, totals.reused_blocks)
+
+        def receive(report: Report) -> None:
+            self.sink.collect(self.feed.blocks.span(report.block), report)
+            totals.add(report)
+            advance()
+
+        work = Compute(
+            self.feed, self.sink, stage, recipe, operation, settings, self.refuse_non_finite
+        )
+        self.runner.run(work, todo, receive)
+        return totals
+
+    def _reuse(
+        self, where: Pass, operation: Operation, totals: Totals
+    ) -> tuple[list[Report], Sequence[int]]:
+        """Count the stored blocks that still hold. Return those that do not, and all left to do."""
+        everything = range(self.feed.blocks.total)
+        finished = self.sink.finished(where.stage, operation)
+        if not finished:
+            return [], everything
+        stale: list[Report] = []
+        advance = self.progress.stage("Checking finished blocks", len(finished))
+
+        def receive(report: Report) -> None:
+            totals.add(report)
+            if report.receipt is None:
+                stale.append(report)
+            advance()
+
+        self.runner.run(Check(**vars(where)), finished, receive)
+        reused = set(finished).difference(report.block for report in stale)
+        totals.reused_blocks = len(reused)
+        return stale, [block for block in everything if block not in reused]

@@ -1,0 +1,71 @@
+"""Start a cluster for the length of a job."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import dask.config
+from distributed import Client, LocalCluster
+
+from fracdask.engine.threads import core_count
+from fracdask.engine.workers import parse_memory
+from fracdask.errors import ClusterError
+from fracdask.extras import require
+
+LOOPBACK_DASHBOARD = "127.0.0.1:0"
+# The nanny's default makes malloc return every large array to the system, and fault it in again.
+NO_MALLOC_TRIM = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+
+
+@contextmanager
+def local_cluster(
+    workers: int | None = None, *, threads: int = 1, memory: str | float | None = None
+) -> Iterator[Client]:
+    """Start worker processes on this machine, listening on loopback only, and yield their client.
+
+    Args:
+        workers: The number of processes. By default, enough to use every core.
+        threads: Of each process.
+        memory: The limit of each process. By default, an equal share of the machine's.
+    """
+    nanny_variables = dask.config.get("distributed.nanny.pre-spawn-environ")
+    before = {name: os.environ.get(name) for name in nanny_variables}
+    try:
+        with (
+            dask.config.set(NO_MALLOC_TRIM),
+            LocalCluster(
+                n_workers=max(1, core_count() // threads) if workers is None else workers,
+                threads_per_worker=threads,
+                memory_limit=parse_memory(memory) or "auto",
+                host="127.0.0.1",
+                protocol="tcp://",
+                dashboard_address=LOOPBACK_DASHBOARD,
+                worker_dashboard_address=LOOPBACK_DASHBOARD,
+                silence_logs=logging.CRITICAL,
+            ) as cluster,
+            Client(cluster) as client,
+        ):
+            yield client
+    finally:
+        # The nanny sets these in this process, where they would slow every later subprocess.
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+
+@contextmanager
+def queue_cluster(kind: str, jobs: int, options: Mapping[str, Any]) -> Iterator[Client]:
+    """Keep `jobs` batch jobs in a SLURM or PBS queue, replacing any that ends."""
+    jobqueue = require("dask_jobqueue", "hpc")
+    cluster_type = {"slurm": jobqueue.SLURMCluster, "pbs": jobqueue.PBSCluster}[kind]
+    scheduler = {"dashboard_address": LOOPBACK_DASHBOARD, **options.get("scheduler_options", {})}
+    try:
+        cluster = cluster_type(**{"processes": 1, **options, "scheduler_options": scheduler})
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ClusterError(f"The {kind} cluster cannot start: {error}") from None
+    with cluster, Client(cluster) as client:
+        cluster.adapt(minimum_jobs=jobs, maximum_jobs=jobs)
+        yield client

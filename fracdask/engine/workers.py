@@ -1,0 +1,104 @@
+"""Find the workers that a job will run on, and what they have."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from fracdask.engine.plan import Resources
+from fracdask.engine.protocols import Runner
+from fracdask.engine.threads import ThreadRunner, core_count
+from fracdask.errors import ClusterError, InputError
+
+# Dask pauses a worker at 80% of its limit.
+SHARE_OF_LIMIT = 0.75
+# Assumed of workers that have not arrived, and whose cluster does not describe them.
+UNSEEN_WORKER_BYTES = 2 * 10**9
+CONNECT_SECONDS = 10
+
+
+def parse_memory(memory: str | float | None) -> float | None:
+    from dask.utils import parse_bytes
+
+    if memory is None:
+        return None
+    try:
+        count = parse_bytes(memory)
+    except (ValueError, AttributeError, OverflowError):
+        count = 0
+    if count <= 0:
+        raise InputError(f'memory must be a size such as "2GB", not {memory!r}.')
+    return count
+
+
+def machine_memory() -> int:
+    """The memory of this machine or, in a container or batch job, of that."""
+    from distributed.system import MEMORY_LIMIT
+
+    return int(MEMORY_LIMIT)
+
+
+@contextmanager
+def connected(client: Any) -> Iterator[Any]:
+    """The client to use, or None for threads. Only a client that is opened here is closed."""
+    if client is None and "distributed" not in sys.modules:
+        yield None
+        return
+    import distributed
+
+    with ExitStack() as stack:
+        if client is None:
+            try:
+                client = distributed.default_client()
+            except ValueError:
+                client = None
+        elif not isinstance(client, distributed.Client):
+            client = stack.enter_context(_connect(client))
+        if client is not None and (client.status != "running" or client.asynchronous):
+            raise ClusterError(
+                "The Dask client is closed or asynchronous. Give an open, blocking one."
+            )
+        yield client
+
+
+def _connect(address: Any) -> Any:
+    from distributed import Client
+
+    if not isinstance(address, str) and not hasattr(address, "scheduler_address"):
+        raise InputError(f"client must be a Dask client or a scheduler's address, not {address!r}.")
+    try:
+        return Client(address, set_as_default=False, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise ClusterError(
+            f"No Dask scheduler answers at {address} ({error}). Check the address."
+        ) from None
+
+
+def resources_of(client: Any, memory: float | None) -> Resources:
+    if client is None:
+        return Resources(1, core_count(), memory or SHARE_OF_LIMIT * machine_memory())
+    if isinstance(client, Resources):
+        return client._replace(memory=memory or client.memory)
+    workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
+    threads = [worker["nthreads"] for worker in workers]
+    limits = [worker["memory_limit"] or machine_memory() for worker in workers]
+    if not workers:
+        threads, limits = ([value] for value in _promised(client.cluster))
+    budget = memory or SHARE_OF_LIMIT * min(limits)
+    return Resources(len(workers), max(threads), budget, on_cluster=True)
+
+
+def _promised(cluster: Any) -> tuple[int, float]:
+    """The threads and memory of each worker that a dask-jobqueue cluster has asked for."""
+    options = getattr(cluster, "new_spec", {}).get("options", {})
+    processes = options.get("processes") or 1
+    memory = parse_memory(options.get("memory")) or UNSEEN_WORKER_BYTES * processes
+    return max(1, (options.get("cores") or 1) // processes), memory / processes
+
+
+def runner_for(client: Any, threads: int) -> Runner:
+    if client is None:
+        return ThreadRunner(threads)
+    from fracdask.engine.cluster import ClusterRunner
+
+    return ClusterRunner(client)

@@ -1,0 +1,1 @@
+"""Sources of targets, and stores of results."""

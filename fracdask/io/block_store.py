@@ -1,0 +1,117 @@
+"""The blocks of a result store: their chunks, and the receipts that say they are finished."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fracdask.engine.protocols import Blocks, Receipt, Report
+from fracdask.errors import StoreError
+from fracdask.io.frozen import load_operation
+from fracdask.io.layout import PRIVATE, chunk_keys, read_json
+from fracdask.io.lease import Lease
+from fracdask.io.location import PARTIAL, Location, each
+from fracdask.io.zarr_store import checksum
+from fracdask.numerics.arrays import Array, Workspace
+from fracdask.operations.base import Operation, Outputs
+from fracdask.operations.variables import Variable
+
+RECEIPTS = f"{PRIVATE}/receipts"
+
+
+def receipted(location: Location, stage: int) -> list[int]:
+    return sorted(int(name) for name in location.names(f"{RECEIPTS}/{stage}") if name.isdigit())
+
+
+def _stored_variables(operation: Operation) -> list[Variable]:
+    return [] if operation.only_tallies else operation.variables
+
+
+@dataclass(frozen=True)
+class BlockStore:
+    """Chunks are written here, not by Zarr, which neither syncs them nor avoids copying them."""
+
+    lease: Lease
+    blocks: Blocks
+    # Called on the driver before anything is changed. Workers have none.
+    before_writing: Callable[[Sequence[Report]], Sequence[Variable]] | None = None
+    durable = True
+
+    def __reduce__(self) -> tuple[type, tuple[Lease, Blocks]]:
+        return BlockStore, (self.lease, self.blocks)
+
+    @property
+    def location(self) -> Location:
+        return self.lease.location
+
+    def _keys(self, variables: Sequence[Variable], block: int) -> list[str]:
+        return [key for v in variables for key in chunk_keys(v, self.blocks.width, block)]
+
+    def finished(self, stage: int, operation: Operation) -> list[int]:
+        """The blocks that have a receipt and all their chunks."""
+        blocks = [block for block in receipted(self.location, stage) if block < self.blocks.total]
+        for variable in _stored_variables(operation) if blocks else ():
+            present = {f"{variable.name}/{name}" for name in self.location.names(variable.name)}
+            blocks = [b for b in blocks if present.issuperset(self._keys([variable], b))]
+        return blocks
+
+    def receipt(self, stage: int, block: int) -> Receipt | None:
+        found = read_json(self.location, f"{RECEIPTS}/{stage}/{block}")
+        if found.keys() != set(Receipt._fields):
+            return None
+        tally = found["tally"]
+        return Receipt(**{**found, "tally": None if tally is None else np.array(tally)})
+
+    def prepare(self, stage: int, stale: Sequence[Report]) -> None:
+        assert self.before_writing is not None
+        variables = self.before_writing(stale)
+        each(self.location.remove, (f"{RECEIPTS}/{stage}/{report.block}" for report in stale))
+        each(self.location.remove, (key for r in stale for key in self._keys(variables, r.block)))
+        if self.location.is_local:
+            for folder in (PRIVATE, f"{RECEIPTS}/{stage}", *(v.name for v in variables)):
+                drafts = (name for name in self.location.names(folder) if name.endswith(PARTIAL))
+                each(self.location.remove, (f"{folder}/{name}" for name in drafts))
+
+    def buffers(self, span: slice, operation: Operation, work: Workspace) -> Outputs:
+        """Zarr's last chunk is as large as the others, so it is padded."""
+        buffers = {}
+        for variable in operation.variables:
+            buffer = work(variable.name, variable.shape(self.blocks.width), variable.dtype)
+            buffer[variable.at(slice(span.stop - span.start, None))] = variable.fill
+            buffers[variable.name] = buffer
+        return buffers
+
+    def commit(
+        self, stage: int, block: int, operation: Operation, outputs: Outputs, receipt: Receipt
+    ) -> Report:
+        self.lease.check()
+        chunks: list[tuple[str, Array]] = []
+        for variable in _stored_variables(operation):
+            keys = self._keys([variable], block)
+            chunks += zip(
+                keys, outputs[variable.name].reshape(len(keys), -1).view(np.uint8), strict=True
+            )
+        each(lambda chunk: self.location.write(chunk[0], chunk[1].data, checksum(chunk[1])), chunks)
+        self.location.sync(variable.name for variable in _stored_variables(operation))
+        text = json.dumps(receipt._asdict(), default=np.ndarray.tolist)
+        self.location.write(f"{RECEIPTS}/{stage}/{block}", text.encode())
+        return Report(block, receipt)
+
+    def collect(self, span: slice, report: Report) -> None:
+        return None
+
+    def for_workers(self, operation: Operation) -> tuple["BlockStore", Callable[[], Operation]]:
+        return self, partial(_broadcast_operation, self.lease)
+
+
+def _broadcast_operation(lease: Lease) -> Operation:
+    lease.check()
+    operation = load_operation(lease.location)
+    if operation is None:
+        raise StoreError(
+            f"A worker cannot load the factored design from {lease.location}. Install the same "
+            "release of fracdask on the workers as here, and run the job again."
+        )
+    return operation

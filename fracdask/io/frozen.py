@@ -1,0 +1,84 @@
+"""Save an operation as JSON and raw arrays. Unlike a pickle, loading it can run no code."""
+
+import json
+from dataclasses import fields, is_dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from fracdask.digests import digest
+from fracdask.io.location import Location
+from fracdask.numerics.arrays import Array
+from fracdask.operations.base import Operation
+
+OUTLINE, ARRAYS = "_fracdask/operation.json", "_fracdask/operation.bin"
+TRUSTED_MODULES = ("fracdask.numerics.", "fracdask.operations.")
+ALIGNMENT = 64
+
+
+def save_operation(location: Location, operation: Operation) -> None:
+    parts: list[Array] = []
+    offset = 0
+
+    def outline(value: Any) -> Any:
+        nonlocal offset
+        if isinstance(value, np.ndarray):
+            order = "F" if value.flags.f_contiguous else "C"
+            raw = value.ravel(order).view(np.uint8)  # type: ignore[call-overload]
+            place = {
+                "shape": value.shape,
+                "dtype": value.dtype.str,
+                "offset": offset,
+                "order": order,
+            }
+            parts.extend([raw, np.zeros(-raw.size % ALIGNMENT, np.uint8)])
+            offset += raw.size + parts[-1].size
+            return {"array": place}
+        if is_dataclass(value):
+            kind = type(value)
+            members = {field.name: outline(getattr(value, field.name)) for field in fields(value)}
+            return {"module": kind.__module__, "class": kind.__name__, "fields": members}
+        return [outline(item) for item in value] if isinstance(value, list | tuple) else value
+
+    location.remove(OUTLINE)
+    document = {"operation": outline(operation), "digest": digest(operation)}
+    location.write(ARRAYS, *(part.data for part in parts))
+    location.write(OUTLINE, json.dumps(document).encode())
+
+
+def load_operation(location: Location) -> Operation | None:
+    """None if it is absent or damaged."""
+    text = location.read(OUTLINE)
+    data = None if text is None else location.read(ARRAYS)
+    if text is None or data is None:
+        return None
+
+    def build(node: Any) -> Any:
+        if isinstance(node, list):
+            return tuple(map(build, node))
+        if not isinstance(node, dict):
+            return node
+        if "array" in node:
+            if np.dtype(node["array"]["dtype"]).kind not in "biuf":
+                raise ValueError(node)
+            array = np.ndarray(buffer=data, **node["array"])
+            return array if array.flags.writeable else array.copy("K")
+        trusted = node["module"].startswith(TRUSTED_MODULES)
+        kind = getattr(import_module(node["module"]), node["class"]) if trusted else None
+        if not (isinstance(kind, type) and is_dataclass(kind)):
+            raise ValueError(node)
+        return kind(**{name: build(member) for name, member in node["fields"].items()})
+
+    try:
+        document = json.loads(text.tobytes())
+        operation = build(document["operation"])
+        intact = isinstance(operation, Operation) and digest(operation) == document["digest"]
+    except (ValueError, TypeError, KeyError, AttributeError, ImportError):
+        return None
+    return operation if intact else None
+
+
+def forget_operation(location: Location) -> None:
+    location.remove(OUTLINE)
+    location.remove(ARRAYS)

@@ -1,0 +1,149 @@
+"""The files of a result store, other than its blocks' chunks."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
+
+from fracdask.engine.protocols import Blocks
+from fracdask.io.location import Location
+from fracdask.io.source import Coordinate
+from fracdask.operations.base import Operation
+from fracdask.operations.variables import Variable, attributes_of
+
+FORMAT_VERSION = 1
+ROOT, PRIVATE, MANIFEST = "zarr.json", "_fracdask", "_fracdask/job.json"
+SMALLEST_SPLIT_CHUNK = 4 * 2**20
+LABEL_CHUNK = 2**20
+EMPTY_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Says whose store this is. It is written first and removed last."""
+
+    fingerprint: str
+    targets: int
+    block_width: int
+    entries: list[str]  # all that the job puts in the store's folder
+
+    @property
+    def blocks(self) -> Blocks:
+        return Blocks(self.targets, self.block_width)
+
+    def save(self, location: Location) -> None:
+        location.write(MANIFEST, json.dumps(asdict(self)).encode())
+
+    @classmethod
+    def load(cls, location: Location) -> "Manifest | None":
+        found = read_json(location, MANIFEST)
+        try:
+            return cls(*(found[name] for name in cls.__annotations__))
+        except KeyError:
+            return None
+
+
+def read_json(location: Location, key: str) -> dict[str, Any]:
+    """Empty if the file is absent or is not a JSON object."""
+    data = location.read(key)
+    try:
+        return {} if data is None else dict(json.loads(data.tobytes()))
+    except (ValueError, TypeError):
+        return {}
+
+
+def chunk_shape(variable: Variable, width: int) -> tuple[int, ...]:
+    """A block wide, so that one task owns it, and split by fraction while files stay large."""
+    shape = variable.shape(width)
+    if variable.dims[0] == "target":
+        return shape
+    row_bytes = variable.bytes_per_target * width // shape[0]
+    divisors = (rows for rows in range(1, shape[0]) if shape[0] % rows == 0)
+    rows = next((rows for rows in divisors if rows * row_bytes >= SMALLEST_SPLIT_CHUNK), shape[0])
+    return (rows, *shape[1:])
+
+
+def chunk_keys(variable: Variable, width: int, block: int) -> list[str]:
+    """The keys of a block's chunks, in the order in which they lie in its buffer."""
+    pieces = variable.shape(width)[0] // chunk_shape(variable, width)[0]
+    keys = []
+    for piece in range(pieces):
+        index = [piece] + [0] * (len(variable.dims) - 1)
+        index[variable.dims.index("target")] = block
+        keys.append(f"{variable.name}/c.{'.'.join(map(str, index))}")
+    return keys
+
+
+def labelled(coords: Mapping[str, Coordinate], operation: Operation) -> xr.Dataset:
+    """A result without its per-target variables."""
+    constants = {
+        name: (dims, values, attributes_of(name))
+        for name, (dims, values) in operation.constants().items()
+    }
+    return xr.Dataset(constants, {name: tuple(coordinate) for name, coordinate in coords.items()})
+
+
+def frame_files(
+    frame: xr.Dataset, variables: Sequence[Variable], blocks: Blocks
+) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """Every file but the root's metadata; and that, without the job's attributes."""
+    files: dict[str, Any] = {}
+    store = zarr.storage.MemoryStore(files)
+    packed = (ZstdCodec(), Crc32cCodec())
+    counted = isinstance(frame.indexes["target"], pd.RangeIndex)
+    target_attrs, frame = frame["target"].attrs, frame.drop_vars(["target"] * counted)
+    encoding = {
+        name: {
+            "compressors": packed,
+            "chunks": tuple(max(1, min(size, LABEL_CHUNK)) for size in array.shape),
+        }
+        for name, array in frame.variables.items()
+    }
+    frame.to_zarr(
+        store, zarr_format=3, consolidated=False, encoding=encoding, write_empty_chunks=True
+    )
+    group = zarr.open_group(store, mode="r+")
+    if counted:  # written in pieces, so that memory does not grow with the targets
+        target = group.create_array(
+            "target",
+            shape=(blocks.targets,),
+            chunks=(min(blocks.targets, LABEL_CHUNK),),
+            dtype="int64",
+            fill_value=-1,
+            compressors=packed,
+            dimension_names=["target"],
+            attributes={**target_attrs, "counts_from_zero": 1},
+        )
+        for first in range(0, blocks.targets, LABEL_CHUNK):
+            target[first : first + LABEL_CHUNK] = np.arange(
+                first, min(first + LABEL_CHUNK, blocks.targets)
+            )
+    for variable in variables:
+        group.create_array(
+            variable.name,
+            shape=variable.shape(blocks.targets),
+            chunks=chunk_shape(variable, blocks.width),
+            dtype=variable.dtype,
+            fill_value=variable.fill,
+            compressors=Crc32cCodec(),
+            chunk_key_encoding={"name": "default", "separator": "."},
+            dimension_names=variable.dims,
+            attributes=attributes_of(variable.name),
+        )
+    contents = {key: buffer.to_bytes() for key, buffer in files.items()}
+    root = json.loads(contents.pop(ROOT))
+    arrays = {
+        key.partition("/")[0]: json.loads(text)
+        for key, text in contents.items()
+        if key.endswith(ROOT)
+    }
+    root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": arrays}
+    # As a group, the private folder draws no warning from a reader that lists the store.
+    contents[f"{PRIVATE}/{ROOT}"] = json.dumps(EMPTY_GROUP).encode()
+    return contents, root

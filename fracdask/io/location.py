@@ -1,0 +1,208 @@
+"""A folder or file on disk or at a URL, with atomic writes, retries and plain errors."""
+
+import errno
+import os
+import random
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from time import sleep
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import fsspec
+import numpy as np
+
+from fracdask.errors import FracdaskError, NotFoundError, PassingError
+from fracdask.io.failures import explain, public_url, secrets_in
+from fracdask.numerics.arrays import Array
+
+Result = TypeVar("Result")
+
+RETRY_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+REQUESTS_IN_FLIGHT = 48
+PARTIAL = ".partial"
+EXTRA_BY_PROTOCOL = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
+
+requests = ThreadPoolExecutor(REQUESTS_IN_FLIGHT, thread_name_prefix="fracdask-request")
+
+
+def each(call: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+    """Make the requests at once. All have ended by the time that one's error is raised."""
+    futures = [requests.submit(call, item) for item in items]
+    wait(futures)
+    return [future.result() for future in futures]
+
+
+class Location:
+    def __init__(self, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None):
+        text = os.fspath(url)
+        self.is_local = "://" not in text or text.startswith(("file://", "local://"))
+        # Workers have another working directory.
+        self.url = (
+            os.path.realpath(
+                fsspec.core.strip_protocol(text) if "://" in text else os.path.expanduser(text)
+            )
+            if self.is_local
+            else text.rstrip("/")
+        )
+        self.options = {} if self.is_local else dict(options or {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Location, (self.url, self.options)
+
+    def __repr__(self) -> str:
+        return public_url(self.url)
+
+    def __truediv__(self, key: str) -> "Location":
+        return self._moved(lambda path: f"{path}/{key}" if key else path)
+
+    @property
+    def parent(self) -> "Location":
+        return self._moved(lambda path: path.rpartition("/")[0] or "/")
+
+    @property
+    def name(self) -> str:
+        return str(self).rpartition("/")[2]
+
+    def _moved(self, move: Callable[[str], str]) -> "Location":
+        path, mark, query = (self.url, "", "") if self.is_local else self.url.partition("?")
+        return Location(move(path) + mark + query, self.options)
+
+    def contains(self, other: "Location") -> bool:
+        return f"{other}/".startswith(f"{self}/")
+
+    @cached_property
+    def _opened(self) -> tuple[Any, str]:
+        protocol = "file" if self.is_local else self.url.partition("://")[0]
+        # A cached listing makes new chunks look absent.
+        options: dict[str, Any] = {"use_listings_cache": False, **self.options}
+        if protocol in ("s3", "s3a"):
+            # We retry; botocore's own attempts would multiply ours.
+            config = {
+                "retries": {"total_max_attempts": 1},
+                "max_pool_connections": REQUESTS_IN_FLIGHT,
+            }
+            config.update(options.get("config_kwargs", {}))
+            options = {"max_concurrency": 1, **options, "config_kwargs": config}
+        if self.is_local:
+            return fsspec.filesystem("file"), self.url
+        try:
+            return fsspec.core.url_to_fs(self.url, **options)  # type: ignore[no-any-return]
+        except ImportError as error:
+            extra = EXTRA_BY_PROTOCOL.get(protocol)
+            remedy = f'In fracdask\'s folder, run: pip install ".[{extra}]"' if extra else error
+            raise FracdaskError(f"{self} needs a library that is not installed. {remedy}") from None
+
+    def attempt(self, call: Callable[[Any, str], Result], key: str = "") -> Result:
+        """Call with the file system and the path of `key`, trying again after a passing error."""
+        pauses = iter(RETRY_PAUSES)
+        while True:
+            try:
+                filesystem, root = self._opened
+                path, mark, query = (root, "", "") if self.is_local else root.partition("?")
+                return call(filesystem, f"{path}/{key}{mark}{query}" if key else root)
+            except (FracdaskError, FileExistsError, MemoryError):
+                raise
+            except Exception as error:
+                secrets = secrets_in(self.url, self.options)
+                failure = explain(error, str(self / key), secrets, self.is_local)
+            # Raised out here, so that the library's own error, which may hold secrets, is dropped.
+            pause = next(pauses, None)
+            if pause is None or not isinstance(failure, PassingError):
+                raise failure
+            sleep(pause * random.uniform(0.5, 1.5))
+
+    def read(self, key: str, start: int | None = None, end: int | None = None) -> Array | None:
+        """The bytes of a file, or None if it is absent. A negative `start` counts from the end."""
+
+        def fetch(filesystem: Any, path: str) -> Array:
+            if self.is_local and start is None and end is None:
+                return np.fromfile(path, np.uint8)  # NumPy's large pages fill faster than bytes
+            return np.frombuffer(filesystem.cat_file(path, start=start, end=end), np.uint8)
+
+        try:
+            return self.attempt(fetch, key)
+        except NotFoundError:
+            return None
+
+    def write(self, key: str, *parts: bytes | memoryview, exclusive: bool = False) -> None:
+        """Write a file whole or not at all. With `exclusive`, raise FileExistsError if it exists."""
+
+        def put(filesystem: Any, path: str) -> None:
+            if self.is_local:
+                return _write_durably(Path(path), parts, exclusive)
+            if not filesystem.async_impl:  # object stores have no folders, and would make a bucket
+                filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+            filesystem.pipe_file(path, b"".join(parts), mode="create" if exclusive else "overwrite")
+
+        self.attempt(put, key)
+
+    def sync(self, folders: Iterable[str]) -> None:
+        """Make the names of the files just written survive a power cut, as their contents do."""
+        if self.is_local and os.name == "posix":
+            each(lambda folder: self.attempt(lambda _, path: _sync_folder(path), folder), folders)
+
+    def names(self, key: str = "") -> list[str]:
+        """The entries of a folder; none if it is absent."""
+
+        def entries(filesystem: Any, path: str) -> list[str]:
+            if self.is_local:
+                return os.listdir(path)  # fsspec would stat each of them
+            found = (entry.rstrip("/") for entry in filesystem.ls(path, detail=False))
+            return [entry.rpartition("/")[2] for entry in found if entry != path]
+
+        try:
+            return self.attempt(entries, key)
+        except NotFoundError:
+            return []
+
+    def is_file(self) -> bool:
+        try:
+            return bool(self.attempt(lambda fs, path: fs.info(path)["type"] == "file"))
+        except NotFoundError:
+            return False
+
+    def remove(self, key: str) -> None:
+        with suppress(NotFoundError):
+            self.attempt(lambda filesystem, path: filesystem.rm_file(path), key)
+
+    def remove_tree(self, key: str) -> None:
+        def remove(filesystem: Any, path: str) -> None:
+            if self.is_local:  # fsspec would read brackets in the path as a pattern
+                return shutil.rmtree(path)
+            if files := filesystem.find(path):
+                filesystem.rm(
+                    files if filesystem.async_impl else path, recursive=not filesystem.async_impl
+                )
+
+        with suppress(NotFoundError):
+            self.attempt(remove, key)
+
+
+def _write_durably(path: Path, parts: Sequence[bytes | memoryview], exclusive: bool) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path if exclusive else path.with_name(f"{path.name}.{uuid4().hex}{PARTIAL}")
+    with open(draft, "xb") as file:
+        try:
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+        except OSError:
+            draft.unlink(missing_ok=True)
+            raise
+    os.replace(draft, path)
+
+
+def _sync_folder(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,102 @@
+"""A read-only Zarr store that notices the chunks which Zarr would silently fill in."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from typing import Any
+
+import google_crc32c
+from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
+from zarr.core.buffer import Buffer, BufferPrototype
+
+from fracdask.errors import StoreError
+from fracdask.io.location import Location, requests
+from fracdask.numerics.arrays import Array
+
+METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+CHECKSUM_BYTES = 4
+
+
+def checksum(data: Array) -> bytes:
+    """The trailer of Zarr's crc32c codec."""
+    return int(google_crc32c.value(data)).to_bytes(CHECKSUM_BYTES, "little")
+
+
+class WatchedStore(Store):
+    supports_writes = supports_deletes = False
+    supports_listing = True
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(read_only=True)
+        self.location = location
+        self.absent: set[str] = set()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, WatchedStore) and self.location.url == other.location.url
+
+    def __repr__(self) -> str:
+        return str(self.location)
+
+    def check_chunk(self, key: str, data: Array | None) -> None:
+        if data is None:
+            self.absent.add(key)
+        elif not data.size:
+            raise StoreError(
+                f"{self.location / key} is an empty file. Copy or write the store again."
+            )
+
+    def _fetch(self, key: str, request: ByteRequest | None) -> Array | None:
+        if request is None:
+            data = self.location.read(key)
+        elif isinstance(request, RangeByteRequest):
+            data = self.location.read(key, request.start, request.end)
+        elif isinstance(request, OffsetByteRequest):
+            data = self.location.read(key, request.offset)
+        else:
+            data = self.location.read(key, -request.suffix)
+        if not key.endswith(METADATA):
+            self.check_chunk(key, data)
+        return data
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        data = await asyncio.wrap_future(requests.submit(self._fetch, key, byte_range))
+        return None if data is None else prototype.buffer.from_array_like(data)  # type: ignore[arg-type]
+
+    async def get_partial_values(
+        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
+    ) -> list[Buffer | None]:
+        return list(await asyncio.gather(*(self.get(key, prototype, at) for key, at in key_ranges)))
+
+    async def exists(self, key: str) -> bool:
+        return await asyncio.wrap_future(requests.submit((self.location / key).is_file))
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        names = await asyncio.wrap_future(requests.submit(self.location.names, prefix.rstrip("/")))
+        for name in names:
+            yield name
+
+    async def set(self, key: str, value: Buffer) -> None:
+        self._check_writable()
+
+    async def delete(self, key: str) -> None:
+        self._check_writable()
+
+    def list_prefix(self, prefix: str) -> Any:
+        raise NotImplementedError("Reading needs no recursive listing.")
+
+    def list(self) -> Any:
+        return self.list_prefix("")
+
+
+class WholeResultStore(WatchedStore):
+    """A finished result has every chunk, each with a checksum."""
+
+    def check_chunk(self, key: str, data: Array | None) -> None:
+        if data is None:
+            raise StoreError(f"{self.location / key} is missing. Run the job again to restore it.")
+        if data[-CHECKSUM_BYTES:].tobytes() != checksum(data[:-CHECKSUM_BYTES]):
+            raise StoreError(
+                f"{self.location / key} is corrupt: its checksum does not match. Delete that file "
+                "and run the job again to restore it."
+            )

@@ -1,0 +1,53 @@
+"""What the kernels share: the array type, the loop compiler and reusable buffers."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Loop = TypeVar("Loop", bound=Callable[..., Any])
+
+EPS64 = float(np.finfo(np.float64).eps)
+
+
+def compiled(loop: Loop) -> Loop:
+    """Compile a loop. Innermost loops run along contiguous targets, so that they vectorise."""
+    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+    return cast(Loop, jit(loop))
+
+
+def precision_of(dtype: DTypeLike) -> float:
+    """The relative rounding of values stored in this type. Integers are exact."""
+    return max(float(np.finfo(dtype).eps), EPS64) if np.dtype(dtype).kind == "f" else EPS64
+
+
+def column_lengths(matrix: Array) -> Array:
+    return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+
+
+def for_blas(matrix: Array, dtype: np.dtype) -> Array:
+    """The matrix in a type and layout that BLAS takes as it is."""
+    return np.asarray(matrix, dtype, order="F" if matrix.flags.f_contiguous else "C")
+
+
+class Workspace:
+    """Named buffers that one thread reuses: fresh pages cost more than the work done in them."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, Array] = {}
+
+    def __call__(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        buffer = self._buffers.get(name)
+        if buffer is None or buffer.size < size:
+            # A vector load that straddles two cache lines costs double.
+            padded = np.empty(size + 64, np.uint8)
+            buffer = self._buffers[name] = padded[-padded.ctypes.data % 64 :][:size]
+        return np.ndarray(shape, dtype, buffer)
+
+    def product(self, name: str, left: Array, right: Array) -> Array:
+        return np.matmul(left, right, out=self(name, (len(left), right.shape[1]), right.dtype))

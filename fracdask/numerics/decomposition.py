@@ -1,0 +1,76 @@
+"""A thin singular value decomposition that keeps only the rank that the data supports."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fracdask.numerics.arrays import Array, column_lengths
+
+# The Gram matrix loses eps × this ratio of its eigenvalues: about 1e-10.
+GRAM_CONDITION_LIMIT = 1e6
+# Past this ratio of column lengths an ordinary SVD blurs the small singular values.
+GRADING_LIMIT = 1e5
+
+
+class Decomposition(NamedTuple):
+    left: Array | None  # (rows, rank); None where it is matrix @ right / values
+    values: Array  # (rank,), descending
+    right: Array  # (columns, rank)
+
+
+def decompose(matrix: Array, lengths: Array, cutoff: float, *, gram: bool = True) -> Decomposition:
+    """Decompose `matrix`, without the directions that are only rounding.
+
+    Column j is known to within `cutoff` × `lengths[j]`, its length before anything was projected
+    out. With `gram=False` the left vectors are always given, orthonormal to rounding.
+    """
+    live = column_lengths(matrix) > cutoff * lengths
+    if not live.any():
+        return Decomposition(np.zeros((len(matrix), 0)), np.zeros(0), np.zeros((len(live), 0)))
+    if not live.all():
+        left, values, live_right = decompose(matrix[:, live], lengths[live], cutoff, gram=gram)
+        right = np.zeros((len(live), len(values)))
+        right[live] = live_right
+        return Decomposition(left, values, right)
+    return (gram and _through_gram(matrix, lengths, cutoff)) or _through_svd(
+        matrix, lengths, cutoff
+    )
+
+
+def _through_gram(matrix: Array, lengths: Array, cutoff: float) -> Decomposition | None:
+    """Several times faster than the SVD. None unless its own result shows it to be accurate."""
+    tall = matrix.shape[0] >= matrix.shape[1]
+    eigenvalues, vectors = np.linalg.eigh(matrix.T @ matrix if tall else matrix @ matrix.T)
+    dropped = int(np.searchsorted(eigenvalues, eigenvalues[-1] / GRAM_CONDITION_LIMIT))
+    values = np.sqrt(eigenvalues[dropped:][::-1])
+    longest = lengths.max()
+    if values[-1] <= cutoff * longest * np.sqrt(len(lengths)):
+        return None
+    if dropped:
+        # Tiny eigenvalues say nothing, so measure their directions on the matrix itself.
+        null = vectors[:, :dropped]
+        if tall:
+            rest = matrix @ (np.linalg.qr(null * lengths[:, None])[0] / lengths[:, None])
+        else:
+            rest = (matrix.T @ null) / lengths[:, None]
+        if column_lengths(rest).max() > cutoff * max(1.0, values[0] / longest):
+            return None
+    kept = np.ascontiguousarray(vectors[:, dropped:][:, ::-1])
+    if tall:
+        return Decomposition(None, values, kept)
+    return Decomposition(kept, values, ((kept / values).T @ matrix).T)
+
+
+def _through_svd(matrix: Array, lengths: Array, cutoff: float) -> Decomposition:
+    """Decide the rank on columns of equal length, then decompose what is left in its own units."""
+    left, values, right = np.linalg.svd(matrix / lengths, full_matrices=False)
+    rank = int(np.count_nonzero(values > cutoff * max(1.0, values[0])))
+    core = (values[:rank, None] * right[:rank] * lengths).T
+    if rank and lengths.max() > GRADING_LIMIT * lengths.min():
+        from scipy.linalg.lapack import dgejsv
+
+        # joba=2 is LAPACK's "F": relative accuracy under any scaling of rows and columns.
+        values, right, turn, scaling, _, _ = dgejsv(core, joba=2, jobr=0, jobp=0)
+        return Decomposition(left[:, :rank] @ turn, values * (scaling[0] / scaling[1]), right)
+    right, values, turn = np.linalg.svd(core, full_matrices=False)
+    return Decomposition(left[:, :rank] @ turn.T, values, right)

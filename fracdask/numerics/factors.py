@@ -1,0 +1,210 @@
+"""Fold every design option into one orthonormal basis and one map back to coefficients."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fracdask.numerics.arrays import EPS64, Array, column_lengths
+from fracdask.numerics.decomposition import Decomposition, decompose
+
+# Columns with a larger variance inflation factor are reported as nearly collinear.
+INFLATION_LIMIT = 1e4
+
+
+class Rows(NamedTuple):
+    """Rows of the three parts of a design, each multiplied by the root of its weight."""
+
+    ones: Array  # (rows,)
+    nuisance: Array  # (rows, k)
+    matrix: Array  # (rows, p)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A checked design as float64 arrays."""
+
+    matrix: Array  # (n, p)
+    nuisance: Array  # (n, k)
+    weights: Array  # (n,)
+    penalty_weights: Array  # (p,)
+    intercept: bool
+    standardize: bool
+    tol: float | None
+    precision: float  # relative rounding of the matrix and nuisance as they were given
+
+    def subset(self, rows: Array | slice) -> "Problem":
+        return replace(
+            self, matrix=self.matrix[rows], nuisance=self.nuisance[rows], weights=self.weights[rows]
+        )
+
+    def weighted(self) -> Rows:
+        roots = np.sqrt(self.weights)
+        return Rows(roots, self.nuisance * roots[:, None], self.matrix * roots[:, None])
+
+    @property
+    def cutoff(self) -> float:
+        """The share of a column's length below which a direction is only rounding."""
+        arithmetic = EPS64 * max(*self.matrix.shape, 64)
+        return arithmetic if self.tol is not None else max(arithmetic, 4 * self.precision)
+
+
+@dataclass(frozen=True)
+class Confounds:
+    """The intercept and the nuisance, as estimated from one set of rows."""
+
+    intercept: bool
+    total_weight: float
+    nuisance_means: Array  # (k,)
+    matrix_means: Array  # (p,)
+    lengths: Array  # (k,) of the nuisance columns
+    directions: Array  # (k, rank): the combinations of unit-length columns that the rows determine
+    values: Array  # (rank,) their singular values
+    loadings: Array  # (rank, p): the matrix on the nuisance basis
+
+    def centred_nuisance(self, rows: Rows) -> Array:
+        return (rows.nuisance - np.outer(rows.ones, self.nuisance_means)) / self.lengths
+
+    def evaluate(self, rows: Rows) -> tuple[Array, Array]:
+        """At any rows: the basis of intercept and nuisance, and the matrix less its fit on them."""
+        basis = self.centred_nuisance(rows) @ (self.directions / self.values)
+        remainder = rows.matrix - np.outer(rows.ones, self.matrix_means)
+        if len(self.values):
+            remainder -= basis @ self.loadings
+        if self.intercept:
+            basis = np.column_stack([rows.ones / np.sqrt(self.total_weight), basis])
+        return basis, remainder
+
+
+@dataclass(frozen=True)
+class Factors:
+    """A factored design.
+
+    With z = basis @ (root_weights × y), the coefficients are (z / (1 + a × rates)) @ coef_map,
+    where a = alpha / alpha_unit. Unpenalised components come first and have rate 0.
+    """
+
+    root_weights: Array  # (n,)
+    confounds: Confounds
+    nuisance_basis: Array  # (k, n), orthonormal rows, orthogonal to the intercept
+    basis: Array  # (m, n), orthonormal rows, orthogonal to intercept and nuisance
+    rates: Array  # (m,): largest eigenvalue ÷ eigenvalue, ascending
+    alpha_unit: float  # the largest eigenvalue
+    coef_map: Array  # (m, p)
+    collinear: Array  # indices of nearly collinear columns
+
+    @property
+    def unpenalised(self) -> int:
+        return int(np.count_nonzero(self.rates == 0))
+
+    @property
+    def condition_number(self) -> float:
+        return float(np.sqrt(self.rates.max(initial=1.0)))
+
+
+def factor(problem: Problem, *, with_basis: bool = True) -> Factors:
+    """Factor a design. With `with_basis=False` the basis is left empty if it would cost extra."""
+    roots = np.sqrt(problem.weights)
+    remainder, means, lengths = _centre(problem.matrix, problem.weights, problem.intercept)
+    scales = np.sqrt(problem.penalty_weights)
+    if problem.standardize:
+        scales = scales * _deviations(problem)
+    confounds, nuisance_basis = _fit_confounds(problem, remainder, means)
+    if len(nuisance_basis):
+        remainder -= nuisance_basis.T @ confounds.loadings
+
+    free = scales == 0
+    free_basis, free_map = _span(remainder[:, free], lengths[free], problem.cutoff)
+    free_loadings = free_basis @ remainder
+    if free.any():
+        remainder -= free_basis.T @ free_loadings
+        remainder[:, free] = 0
+        scales = np.where(free, 1.0, scales)
+    if (scales != 1).any():
+        remainder /= scales
+
+    parts = decompose(remainder, lengths / scales, problem.cutoff)
+    room = np.count_nonzero(roots) - problem.intercept - len(nuisance_basis) - len(free_basis)
+    left, values, right = _truncate(parts, max(room, 0), problem.tol)
+
+    unpenalised = len(free_basis)
+    coef_map = np.zeros((unpenalised + len(values), len(scales)))
+    penalised_map = np.divide(right.T, values[:, None], out=coef_map[unpenalised:])
+    if left is not None:
+        basis = left.T
+    else:
+        basis = penalised_map @ remainder.T if with_basis else np.zeros((0, len(roots)))
+    penalised_map /= scales
+    if unpenalised:
+        coef_map[:unpenalised, free] = free_map
+        penalised_map[:, free] = -(penalised_map @ free_loadings.T) @ free_map
+        basis = np.vstack([free_basis, basis])
+
+    largest = values[0] if len(values) else 1.0
+    rates = np.concatenate([np.zeros(unpenalised), (largest / values) ** 2])
+    collinear = _collinear(remainder, values, right) if with_basis else np.zeros(0, int)
+    return Factors(
+        roots, confounds, nuisance_basis, basis, rates, float(largest**2), coef_map, collinear
+    )
+
+
+def _centre(matrix: Array, weights: Array, intercept: bool) -> tuple[Array, Array, Array]:
+    """The centred and weighted columns, their means, and their lengths before centring."""
+    total = weights.sum()
+    means = weights @ matrix / total if intercept else np.zeros(matrix.shape[1])
+    centred = matrix - means
+    if (weights != 1).any():
+        centred *= np.sqrt(weights)[:, None]
+    return centred, means, np.hypot(column_lengths(centred), means * np.sqrt(total))
+
+
+def _deviations(problem: Problem) -> Array:
+    """Weighted standard deviations; whole-number weights count as repeated rows."""
+    centred, _, lengths = _centre(problem.matrix, problem.weights, intercept=True)
+    total = problem.weights.sum()
+    count = max(np.count_nonzero(problem.weights), total, 2)
+    spread = column_lengths(centred)
+    spread[spread <= problem.cutoff * lengths] = 0
+    return spread / np.sqrt(total * (1 - 1 / count))
+
+
+def _fit_confounds(problem: Problem, centred: Array, means: Array) -> tuple[Confounds, Array]:
+    nuisance, nuisance_means, lengths = _centre(
+        problem.nuisance, problem.weights, problem.intercept
+    )
+    lengths[lengths == 0] = 1
+    left, values, right = decompose(
+        nuisance / lengths, np.ones(len(lengths)), problem.cutoff, gram=False
+    )
+    assert left is not None
+    total = float(problem.weights.sum())
+    confounds = Confounds(
+        problem.intercept, total, nuisance_means, means, lengths, right, values, left.T @ centred
+    )
+    return confounds, left.T
+
+
+def _span(columns: Array, lengths: Array, cutoff: float) -> tuple[Array, Array]:
+    """An orthonormal basis of the columns, and the shortest coefficients of each basis vector."""
+    left, values, right = decompose(columns, lengths, cutoff, gram=False)
+    assert left is not None
+    return left.T, (right / values).T
+
+
+def _truncate(parts: Decomposition, rank: int, tol: float | None) -> Decomposition:
+    left, values, right = parts
+    if tol is not None:
+        rank = min(rank, np.count_nonzero(values >= tol * values.max(initial=0)))
+    return Decomposition(None if left is None else left[:, :rank], values[:rank], right[:, :rank])
+
+
+def _collinear(matrix: Array, values: Array, right: Array) -> Array:
+    """Columns that the others nearly reproduce. In a wide design all do, so none is named."""
+    if matrix.shape[1] >= matrix.shape[0]:
+        return np.zeros(0, int)
+    shares = right**2
+    explained = shares.sum(axis=1)
+    inflation = (shares @ values**2) * (shares @ values**-2)
+    return np.flatnonzero(
+        (explained > 0) & ((explained < 1 - 1e-6) | (inflation > INFLATION_LIMIT))
+    )

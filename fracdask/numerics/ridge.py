@@ -1,0 +1,95 @@
+"""The steps of a ridge fit for one tile of targets, in one floating-point type."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fracdask.numerics.arrays import Array, Workspace, for_blas
+from fracdask.numerics.centring import Centred, centre, remove
+from fracdask.numerics.factors import Factors
+from fracdask.numerics.filters import summarise
+from fracdask.numerics.fractions import length_shares
+
+# Past this condition number most targets would fail the float32 check, so none is tried.
+FLOAT32_CONDITION_LIMIT = 1e3
+FLOAT32_LENGTH_ERROR = 5e-6
+
+
+class Projected(NamedTuple):
+    centred: Centred
+    coordinates: Array  # (m, t) of the centred targets
+    shares: Array  # (m, t) of the squared least-squares length
+    constant: Array  # (t,)
+    doubtful: Array  # (t,): float32 may have lost this target's fraction
+
+
+class Summary(NamedTuple):
+    intercept: Array  # all (f, t)
+    r2: Array
+    df: Array
+
+
+class RidgeKernel:
+    def __init__(self, factors: Factors, dtype: np.dtype, precision: float) -> None:
+        """`precision` is the relative rounding of the targets as they are stored."""
+        self.factors, self.dtype, self.precision = factors, dtype, precision
+        # A copy, because an array that came from another process may be read-only.
+        self.root_weights = factors.root_weights.copy()
+        self.nuisance_basis = for_blas(factors.nuisance_basis, dtype)
+        self.basis = for_blas(factors.basis, dtype)
+        self.rates = factors.rates.astype(dtype)
+        self.offsets = (factors.coef_map @ factors.confounds.matrix_means).astype(dtype)
+        self.unpenalised = factors.unpenalised
+        self.largest_rate = factors.condition_number**2
+
+    def centre(self, targets: Array, work: Workspace) -> Centred:
+        roots, intercept = self.root_weights, self.factors.confounds.intercept
+        return centre(targets, roots, intercept, self.nuisance_basis, self.precision, work)
+
+    def project(
+        self, centred: Centred, work: Workspace, coordinates: Array | None = None
+    ) -> Projected:
+        """Rotate centred targets, unless their `coordinates` are already known."""
+        if coordinates is None:
+            coordinates = work.product("coordinates", self.basis, centred.values)
+        free, remaining = self.unpenalised, centred.total
+        if free:
+            scratch = work("unexplained", centred.values.shape, self.dtype)
+            remaining = remove(
+                centred.values, self.basis[:free].T, coordinates[:free], scratch, work
+            )
+        constant = remaining <= centred.rounding
+        if constant.any():
+            coordinates[free:, constant] = 0
+            coordinates[:free, centred.total <= centred.rounding] = 0
+        shares, squared_length = length_shares(self.rates, coordinates, work)
+        doubtful = ~constant & self._may_lose_length(centred, squared_length)
+        return Projected(centred, coordinates, shares, constant, doubtful)
+
+    def _may_lose_length(self, centred: Centred, squared_length: Array) -> Array:
+        """Compare the length with the rounding of one coordinate along the weakest direction."""
+        if self.dtype == np.float64:
+            return np.zeros(len(squared_length), bool)
+        samples = len(centred.values)
+        from_product = (1e-6 / samples**0.5 + 3e-8) ** 2 * centred.total
+        from_nuisance = 1.5e-7**2 / samples * centred.spread
+        error = (from_product + from_nuisance) * self.largest_rate
+        return error > FLOAT32_LENGTH_ERROR**2 * squared_length
+
+    def summarise(self, projected: Projected, alphas: Array, work: Workspace) -> Summary:
+        """The intercept (in float64), R² and degrees of freedom at alphas (f, t)."""
+        centred = projected.centred
+        sums = work("summary", (3, *alphas.shape), self.dtype)
+        summarise(self.rates, projected.coordinates, self.offsets, alphas, sums)
+        r2, df, at_mean = sums
+        r2 /= np.where(centred.total > centred.rounding, centred.total, np.inf).astype(self.dtype)
+        np.minimum(r2, 1, out=r2)
+        df[:, projected.constant] = 0
+        intercept = np.multiply(at_mean, -centred.scale, out=work("intercept", r2.shape, float))
+        intercept += centred.mean
+        return Summary(intercept, r2, df)
+
+    def in_target_units(self, projected: Projected, work: Workspace) -> Array:
+        coordinates = projected.coordinates
+        scaled = work("scaled", coordinates.shape, self.dtype)
+        return np.multiply(coordinates, projected.centred.scale.astype(self.dtype), out=scaled)

@@ -1,0 +1,1 @@
+"""What is computed for each block of targets. One file for each operation."""

@@ -1,0 +1,68 @@
+"""What the executor needs to know of an operation."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from fracdask.numerics.arrays import Array, Workspace
+from fracdask.operations.variables import Variable
+
+Outputs = dict[str, Array]
+Settings = dict[str, Any]
+
+
+class Cost(NamedTuple):
+    shared_bytes: int  # the factors and their working copies, once in each worker
+    work_bytes: int  # scratch for each target of a tile
+    tile: int  # targets that are worked on at once
+    flops: float  # for each target
+
+
+@dataclass(frozen=True, eq=False)
+class Operation(ABC):
+    """Maps blocks of input columns to blocks of results. Its fields are arrays and plain values."""
+
+    @property
+    @abstractmethod
+    def variables(self) -> list[Variable]: ...
+
+    @property
+    @abstractmethod
+    def cost(self) -> Cost: ...
+
+    @abstractmethod
+    def apply(self, inputs: Sequence[Array], out: Outputs, work: Workspace) -> Array | None:
+        """Fill `out` from inputs of shape (rows, targets). May return a tally to be summed."""
+
+    def passes(self) -> Generator[Settings, Array | None, None]:
+        """Yield the fields to change for each pass over the targets, and receive its tally."""
+        yield {}
+
+    @property
+    def only_tallies(self) -> bool:
+        """Whether this pass is made for its tally, so that its outputs are not kept."""
+        return False
+
+    def constants(self) -> dict[str, tuple[tuple[str, ...], Array]]:
+        """Variables of the result that are the same for all targets."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Cached working copies are cheaper to rebuild than to send.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def tile_width(rows: int, itemsize: int) -> int:
+    """Wide enough for efficient products, and otherwise small enough for the cache.
+
+    Whole vectors, but never a power of two, whose rows would compete for the same cache lines.
+    """
+    return 960 if rows * itemsize <= 2048 else 448
+
+
+def tiles(targets: int, width: int) -> list[slice]:
+    """Slices of nearly equal width, so that none is too thin for a fast product."""
+    count = -(-targets // width)
+    even = min(width, -(-targets // (count * 64)) * 64)
+    return [slice(first, min(first + even, targets)) for first in range(0, targets, even)]

@@ -1,0 +1,36 @@
+"""Ridge at every level, for each target."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fracdask.numerics.arrays import Array, Workspace
+from fracdask.operations.base import Outputs
+from fracdask.operations.ridge import RidgeOperation
+from fracdask.operations.variables import STATUS, Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(RidgeOperation):
+    @property
+    def solution_sizes(self) -> dict[str, int]:
+        return {self.levels.dim: len(self.levels.values), "target": 1}
+
+    @property
+    def variables(self) -> list[Variable]:
+        names = (self.levels.other, "r2", "df")
+        summaries = [Variable(name, self.solution_sizes, self.dtype) for name in names]
+        return [*self.solution_variables, *summaries, STATUS]
+
+    def apply_tile(
+        self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace
+    ) -> tuple[Array, None]:
+        kernel, _ = self.kernel(dtype)
+        projected = kernel.project(kernel.centre(targets, work), work)
+        alphas = self.alphas(kernel, projected, work)
+        summary = kernel.summarise(projected, alphas, work)
+        out["intercept"][...], out["r2"][...], out["df"][...] = summary
+        self.write_measure(self.levels.other, alphas, projected, out[self.levels.other])
+        self.write_solution(projected, alphas, out, work)
+        self.write_status(projected, out)
+        return projected.doubtful, None

@@ -1,0 +1,60 @@
+"""The model options that `fit` and `fit_cv` share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fracdask.design.checks import real_array
+from fracdask.errors import InputError, a_few
+from fracdask.numerics.arrays import Array
+
+DEFAULT_FRACTIONS = np.arange(1, 21) / 20
+MOST_LEVELS = 10_000
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The strengths of the penalty, along the dimension `fraction` or `alpha`."""
+
+    dim: str
+    values: Array
+
+    @property
+    def other(self) -> str:
+        """The measure that differs between targets."""
+        return "alpha" if self.dim == "fraction" else "fraction"
+
+
+def checked_levels(fractions: Any, alphas: Any, default: Array = DEFAULT_FRACTIONS) -> Levels:
+    if fractions is not None and alphas is not None:
+        raise InputError("Give either fractions or alphas, not both.")
+    if alphas is not None:
+        return Levels("alpha", _checked(real_array(alphas, "alphas"), "alphas", np.inf))
+    given = real_array(default if fractions is None else fractions, "fractions")
+    if given.dtype == np.float32:
+        given = given.astype(str)  # 0.3 in float32 means 0.3
+    # Rounded, so that .sel(fraction=0.3) finds 0.1 + 0.2.
+    return Levels("fraction", _checked(given.astype(np.float64).round(12), "fractions", 1))
+
+
+def _checked(given: Array, name: str, largest: float) -> Array:
+    values = np.atleast_1d(given).astype(np.float64)
+    if values.ndim != 1 or not 0 < len(values) <= MOST_LEVELS:
+        raise InputError(
+            f"{name} must be a number or a flat list of 1 to {MOST_LEVELS:,} numbers, but has "
+            f"shape {values.shape}."
+        )
+    outside = values[~((values >= 0) & (values <= largest))]
+    if len(outside):
+        raise InputError(f"{name} must lie in [0, {largest}], but include {a_few(outside)}.")
+    unique, counts = np.unique(values, return_counts=True)
+    if len(unique) < len(values):
+        raise InputError(f"{name} repeat {a_few(unique[counts > 1])}. List each only once.")
+    return values
+
+
+def checked_choice(value: Any, name: str, *choices: str) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {a_few(choices, 10)}, not {value!r}.")
+    return value

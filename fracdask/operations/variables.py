@@ -1,0 +1,70 @@
+"""Every variable that a result can hold."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+
+class Status(IntEnum):
+    not_computed = -1
+    ok = 0
+    constant = 1
+    non_finite = 2
+    too_few_samples = 3
+    not_converged = 4
+
+
+OUTCOMES = [status for status in Status if status >= 0]
+
+DESCRIPTIONS = {
+    "coef": "coefficient, in the units of the target and the regressor",
+    "intercept": "offset, at the mean of the nuisance",
+    "alpha": "ridge penalty",
+    "fraction": "length of the solution as a share of the least-squares length",
+    "r2": "share of the variance that the regressors explain",
+    "df": "effective degrees of freedom of the penalised part",
+    "status": "outcome of the fit",
+}
+EXTRA_ATTRIBUTES: dict[str, dict[str, Any]] = {
+    "status": {
+        "flag_values": [int(status) for status in Status],
+        "flag_meanings": " ".join(status.name for status in Status),
+    },
+}
+
+
+@dataclass(frozen=True)
+class Variable:
+    """An output of an operation. Exactly one of its dimensions is `target`."""
+
+    name: str
+    sizes: dict[str, int]  # in order; the size of `target` is left at 1
+    dtype: str
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return tuple(self.sizes)
+
+    @property
+    def fill(self) -> float:
+        return int(Status.not_computed) if np.dtype(self.dtype).kind == "i" else np.nan
+
+    @property
+    def bytes_per_target(self) -> int:
+        return int(np.prod(self.shape(1))) * np.dtype(self.dtype).itemsize
+
+    def shape(self, targets: int) -> tuple[int, ...]:
+        return tuple(targets if dim == "target" else size for dim, size in self.sizes.items())
+
+    def at(self, targets: Any) -> tuple[Any, ...]:
+        """The index that selects these targets."""
+        return (slice(None),) * self.dims.index("target") + (targets,)
+
+
+STATUS = Variable("status", {"target": 1}, "int8")
+
+
+def attributes_of(name: str) -> dict[str, Any]:
+    return {"long_name": DESCRIPTIONS[name], **EXTRA_ATTRIBUTES.get(name, {})}

@@ -1,0 +1,72 @@
+"""Open a stored result, or say how far it has come."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
+import xarray as xr
+
+from fracdask.errors import NotFoundError, StoreError
+from fracdask.io.block_store import RECEIPTS, receipted
+from fracdask.io.layout import FORMAT_VERSION, ROOT, Manifest, read_json
+from fracdask.io.location import Location
+from fracdask.io.zarr_store import WatchedStore, WholeResultStore
+
+
+class State(NamedTuple):
+    attrs: dict[str, Any]
+    arrays: dict[str, Any]  # their Zarr metadata
+    manifest: Manifest | None  # a copy that xarray wrote has none
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.attrs.get("complete"))
+
+
+def state_of(location: Location) -> State:
+    root, manifest = read_json(location, ROOT), Manifest.load(location)
+    attrs = root.get("attributes", {})
+    if manifest is None and "fracdask_version" not in attrs:
+        raise NotFoundError(f"There is no fracdask result at {location}. Check the path.")
+    if attrs.get("format_version", 1) > FORMAT_VERSION:
+        raise StoreError(
+            f"{location} has format version {attrs['format_version']}, and this release reads up "
+            f"to {FORMAT_VERSION}. Upgrade fracdask."
+        )
+    return State(attrs, (root.get("consolidated_metadata") or {}).get("metadata", {}), manifest)
+
+
+def how_far(location: Location, state: State) -> str:
+    if state.manifest is None:
+        return "an unknown number of blocks are done"
+    stage = max((int(name) for name in location.names(RECEIPTS) if name.isdigit()), default=0)
+    which = f" in pass {stage + 1} of 2" if state.attrs.get("per_target") == 0 else ""
+    return f"{len(receipted(location, stage)):,} of {state.manifest.blocks.total:,} blocks are done{which}"
+
+
+def open_result(
+    path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None
+) -> xr.Dataset:
+    """Open a finished result lazily. Reading a missing or corrupt chunk raises."""
+    location = Location(path, storage_options)
+    state = state_of(location)
+    if not state.complete:
+        raise StoreError(
+            f"The result at {location} is unfinished: {how_far(location, state)}. Run the same "
+            "job again with the same `out`, and it goes on where it stopped."
+        )
+    store = (WatchedStore if state.manifest is None else WholeResultStore)(location)
+    target = state.arrays.get("target", {})
+    attrs = dict(target.get("attributes", {}))
+    counted = attrs.pop("counts_from_zero", 0) and state.manifest is not None
+    result: xr.Dataset = xr.open_zarr(
+        store,
+        zarr_format=3,
+        consolidated=bool(state.arrays),
+        drop_variables=["target"] if counted else None,
+    )
+    if counted:
+        result = result.assign_coords(target=("target", pd.RangeIndex(target["shape"][0]), attrs))
+    result.encoding["source"] = str(location)
+    return result

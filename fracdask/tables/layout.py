@@ -1,0 +1,101 @@
+"""Find the separator, the header and the first row of data in the opening lines of a text table."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fracdask.errors import InputError
+
+# In order of trust: a tab or semicolon is seldom part of a value, but a comma or space often is.
+SEPARATORS = ("\t", ";", "|", ",", " ")
+MISSING = frozenset(
+    ["", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "#n/a", "#na", "-", ".", "?"]
+)
+NUMBER = re.compile(r"[-+−]?((\d[\d.,]*|[.,]\d+)([eE][-+−]?\d+)?|inf(inity)?)", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    separator: str
+    header: list[str] | None
+    width: int
+    skipped: int  # lines above the first row of data
+
+
+def split(line: str, separator: str) -> list[str]:
+    text = line.strip() if separator == " " else line.rstrip("\r\n")
+    cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def find_layout(lines: Sequence[str], path: Path) -> Layout:
+    numbered = [
+        (number, line)
+        for number, line in enumerate(lines)
+        if line.strip('\t;|, "\r\n') and not re.match(r"sep=.\s*$", line)
+    ]
+    if not numbered:
+        raise InputError(f"{path} is empty.")
+    separator, width = _separator([line for _, line in numbered], path)
+    rows = [(number, split(line, separator)) for number, line in numbered]
+    used = max(_filled(cells) for _, cells in rows)
+    while len(rows) > 1 and _is_title(rows[0][1], rows[1][1], width, used):
+        rows.pop(0)
+    number, first = rows[0]
+    if _is_header(first, width):
+        # R leaves out the name of the column that holds the row names.
+        return Layout(separator, [""] * (width - len(first)) + first[:width], width, number + 1)
+    return Layout(separator, None, width, number)
+
+
+def _separator(lines: list[str], path: Path) -> tuple[str, int]:
+    """The first separator that splits most lines, past any titles, into equally many cells."""
+    for separator in SEPARATORS:
+        widths = [len(split(line, separator)) for line in lines]
+        width, count = Counter(reversed(widths[len(widths) // 2 :])).most_common(1)[0]
+        if width == 1 or count < len(widths) // 4:
+            continue
+        if separator == " " and path.suffix.lower() in (".csv", ".tsv"):
+            # One column of text with spaces in it, unless the pieces are numbers.
+            if not NUMBER.fullmatch(split(lines[-1], " ")[-1]):
+                continue
+        if (
+            separator == ","
+            and widths[0] == 1
+            and all(map(NUMBER.fullmatch, map(str.strip, lines[1:])))
+        ):
+            if width == 2:
+                return ";", 1  # one named column with decimal commas
+        return separator, width
+    return ";", 1
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _is_value(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell)) or cell.lower() in MISSING
+
+
+def _is_title(cells: list[str], following: list[str], width: int, used: int) -> bool:
+    if cells[0].startswith("#") and len(cells) != width:
+        return True
+    if all(map(_is_value, cells)) and len(cells) >= width - 1:
+        return False
+    heads_values = any(NUMBER.fullmatch(cell) for cell in following)
+    if width == 1:
+        return not heads_values and cells[0].startswith("#")
+    if len(cells) < width - 1 or any(cells[width:]):
+        return True
+    return _filled(cells) == 1 < used and bool(cells[0]) and not (heads_values and width == 2)
+
+
+def _is_header(cells: list[str], width: int) -> bool:
+    if len(cells) < width or not all(map(_is_value, cells)):
+        return True
+    # pandas names the columns of a bare matrix 0, 1, 2, ... and leaves its index unnamed.
+    counted = cells[1:] if not cells[0] else cells
+    return counted == [str(i) for i in range(len(counted))] and (len(counted) > 2 or not cells[0])

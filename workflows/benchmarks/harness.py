@@ -1,0 +1,68 @@
+"""Timing and printing for the benchmarks."""
+
+import platform
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+FRACTIONS = np.arange(1, 21) / 20
+
+
+def best_time(call: Callable[[], Any], repeats: int = 5, before: Callable[[], Any] = list) -> float:
+    """The best of several runs, or of fewer once they have taken ten seconds."""
+    times: list[float] = []
+    while len(times) < repeats and (sum(times) < 10 or len(times) < min(2, repeats)):
+        before()
+        time.sleep(0.15)  # BLAS threads spin for a while after their last job
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+@cache
+def peak_flops(dtype: str) -> float:
+    square = np.ones((2000, 2000), dtype)
+    return 2 * 2000**3 / best_time(lambda: square @ square)
+
+
+def regression(samples: int, regressors: int, targets: int, dtype: str) -> tuple[Any, Any]:
+    """A Gaussian design, and targets that are half signal and half noise."""
+    rng = np.random.default_rng(0)
+    design = rng.standard_normal((samples, regressors), dtype)
+    weights = rng.standard_normal((regressors, targets), dtype) / regressors**0.5
+    values = rng.standard_normal((samples, targets), dtype)
+    values += design @ weights
+    return design, values
+
+
+def shape_name(*shape: int) -> str:
+    return " × ".join(f"{size:,}" for size in shape)
+
+
+def print_machine() -> None:
+    blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
+    print(
+        f"Python {platform.python_version()}, NumPy {np.__version__}, {blas['num_threads']} cores, "
+        f"{blas['internal_api']} with {blas.get('architecture')} kernels. Matrix-product peak: "
+        f"{peak_flops('float32') / 1e9:.0f} GFLOP/s in float32, "
+        f"{peak_flops('float64') / 1e9:.0f} in float64.\n"
+    )
+    print("| Work | Peer | Ours (s) | Peer (s) | Ratio | Goal | Share of peak |")
+    print("|---|---|---|---|---|---|---|")
+
+
+def print_row(
+    work: str, peer: str, ours: float, theirs: float, goal: float | None, share: float | None = None
+) -> None:
+    ratio = theirs / ours
+    verdict = "" if goal is None else f"{goal:g}×" + ("" if ratio >= goal else " MISSED")
+    peak = "" if share is None else f"{share:.0%}"
+    print(
+        f"| {work} | {peer} | {ours:.3g} | {theirs:.3g} | {ratio:.3g}× | {verdict} | {peak} |",
+        flush=True,
+    )

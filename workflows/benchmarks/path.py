@@ -1,0 +1,27 @@
+"""`fit` in memory, with all coefficients at 20 fractions, against the fracridge package."""
+
+from functools import partial
+
+import fracridge
+from harness import FRACTIONS, best_time, peak_flops, print_row, regression, shape_name
+
+import fracdask
+
+GOALS = {
+    (300, 20, 100_000): (20, 12),
+    (1000, 100, 50_000): (8, 5),
+    (3000, 500, 10_000): (3, 2),
+    (1000, 3000, 300): (2, 2),
+}
+
+
+def run() -> None:
+    for (samples, regressors, targets), goals in GOALS.items():
+        for dtype, goal in zip(("float32", "float64"), goals, strict=True):
+            design, values = regression(samples, regressors, targets, dtype)
+            ours = best_time(partial(fracdask.fit, design, values, fractions=FRACTIONS))
+            theirs = best_time(partial(fracridge.fracridge, design, values, FRACTIONS))
+            # The plain algorithm's products. We do fewer, so the share can pass 100%.
+            flops = 2 * targets * min(samples, regressors) * (samples + len(FRACTIONS) * regressors)
+            work = f"`fit`, {shape_name(samples, regressors, targets)}, {dtype}"
+            print_row(work, "fracridge", ours, theirs, goal, flops / ours / peak_flops(dtype))

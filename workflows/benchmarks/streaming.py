@@ -1,0 +1,62 @@
+"""Zarr to Zarr on two worker processes, against Dask recipes on the same cluster."""
+
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import fracridge
+import numpy as np
+import zarr
+from harness import FRACTIONS, best_time, print_row, regression, shape_name
+from zarr.codecs import Crc32cCodec
+
+import fracdask
+
+SAMPLES, REGRESSORS, TARGETS, CHUNK = 1000, 100, 400_000, 4000
+
+
+def solve_block(values: Any, design: Any) -> Any:
+    return fracridge.fracridge(design, values, FRACTIONS)[0].astype(values.dtype)
+
+
+def recipe(design: Any, source: Path, out: Path) -> None:
+    values = da.from_zarr(source)
+    chunks = ((REGRESSORS,), (len(FRACTIONS),), values.chunks[1])
+    coef = values.map_blocks(solve_block, design, new_axis=0, chunks=chunks, dtype=values.dtype)
+    coef.to_zarr(out)
+
+
+def copy_block(source: Path, out: Path, first: int) -> None:
+    values = zarr.open_array(source, mode="r")[:, first : first + CHUNK]
+    # 20 fractions of 100 coefficients and four summaries.
+    block = np.full((len(FRACTIONS), CHUNK, REGRESSORS + 4), values[0, 0])  # type: ignore[index]
+    zarr.open_array(out, mode="r+")[:, first : first + CHUNK] = block
+
+
+def only_io(client: Any, source: Path, out: Path) -> None:
+    """Read and write the same bytes through Zarr with our codecs, computing and syncing nothing."""
+    shape, chunks = ((len(FRACTIONS), width, REGRESSORS + 4) for width in (TARGETS, CHUNK))
+    zarr.create_array(out, shape=shape, chunks=chunks, dtype="float32", compressors=Crc32cCodec())
+    client.gather(
+        client.map(partial(copy_block, source, out), range(0, TARGETS, CHUNK), pure=False)
+    )
+
+
+def run() -> None:
+    design, values = regression(SAMPLES, REGRESSORS, TARGETS, "float32")
+    with tempfile.TemporaryDirectory() as folder, fracdask.local_cluster(2) as client:
+        source, out = Path(folder, "targets.zarr"), Path(folder, "out.zarr")
+        zarr.create_array(source, data=values, chunks=(SAMPLES, CHUNK))
+        del values
+        timed = partial(
+            best_time, repeats=4, before=partial(shutil.rmtree, out, ignore_errors=True)
+        )
+        work = f"Zarr to Zarr, {shape_name(SAMPLES, REGRESSORS, TARGETS)}"
+        theirs = timed(partial(recipe, design, source, out))
+        floor = timed(partial(only_io, client, source, out))
+        ours = timed(partial(fracdask.fit, design, source, out=out, progress=False))
+        print_row(work, "`map_blocks(fracridge)`", ours, theirs, 2.5)
+        print_row(work, "reading and writing alone", ours, floor, 1 / 1.25)
