@@ -95,9 +95,8 @@ class Prepared:
             stored=store is not None,
             remote_store=store is not None and not store.location.is_local,
         )
-        self.plan = make_plan(
-            demand, resources, store and store.resumed and store.resumed.block_width
-        )
+        width = store.resumed.block_width if store and store.resumed else None
+        self.plan = make_plan(demand, resources, width)
         if store is None:
             _check_result_fits(self.plan)
         else:
@@ -179,9 +178,8 @@ def _warn(totals: Totals, targets: int) -> None:
     notes = []
     if failed:
         causes = ", ".join(f"{totals.counts[status]:,} {status.name}" for status in failed)
-        notes.append(
-            f"{totals.counts[failed].sum():,} of {targets:,} targets have no result ({causes}); see `status`."
-        )
+        count = totals.counts[failed].sum()
+        notes.append(f"{count:,} of {targets:,} targets have no result ({causes}); see `status`.")
     if totals.absent_chunks:
         notes.append(
             f"{totals.absent_chunks:,} chunks of the targets are not in their store, and were read "

@@ -42,7 +42,8 @@ def how_far(location: Location, state: State) -> str:
         return "an unknown number of blocks are done"
     stage = max((int(name) for name in location.names(RECEIPTS) if name.isdigit()), default=0)
     which = f" in pass {stage + 1} of 2" if state.attrs.get("per_target") == 0 else ""
-    return f"{len(receipted(location, stage)):,} of {state.manifest.blocks.total:,} blocks are done{which}"
+    done = len(receipted(location, stage))
+    return f"{done:,} of {state.manifest.blocks.total:,} blocks are done{which}"
 
 
 def open_result(

@@ -31,7 +31,8 @@ def run_demo(folder: Path) -> Iterator[str]:
             f"{folder} cannot be written ({error}). Give --out another folder."
         ) from None
     _write_data(design, store)
-    yield f"Wrote {TARGETS:,} synthetic targets to {store}. The first {FACE_TARGETS} respond to faces.\n"
+    yield f"Wrote {TARGETS:,} synthetic targets to {store}."
+    yield f"The first {FACE_TARGETS} respond to faces.\n"
 
     started = perf_counter()
     result = fit(design, store, out=folder / "fit.zarr", overwrite=True)

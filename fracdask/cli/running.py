@@ -33,10 +33,9 @@ def run_job_file(job: JobFile, only_plan: bool) -> str:
 
 def _call(job: JobFile) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
     design = fracdask.Design(**job.design.model_dump())
-    storage_options = job.targets.storage_options or job.run.storage_options
-    targets = fracdask.open_targets(
-        **job.targets.model_dump() | {"storage_options": storage_options}
-    )
+    opening = job.targets.model_dump()
+    opening["storage_options"] = job.targets.storage_options or job.run.storage_options
+    targets = fracdask.open_targets(**opening)
     return fit, [design, targets], job.model.model_dump()
 
 

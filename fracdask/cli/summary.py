@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from fracdask.io.location import Location
-from fracdask.operations.variables import OUTCOMES
+from fracdask.operations.variables import DESCRIPTIONS, OUTCOMES
 from fracdask.results import how_far, state_of
 from fracdask.units import size
 
@@ -52,26 +52,21 @@ def closing_summary(result: xr.Dataset | xr.DataArray, seconds: float) -> str:
 def describe_store(path: str) -> str:
     location = Location(path)
     state = state_of(location)
-    attrs = state.attrs
-    unfinished = "unfinished: {}; run the same job again to go on"
-    lines = {
-        "Result": location,
-        "State": "complete" if state.complete else unfinished.format(how_far(location, state)),
-        "Made by": attrs
-        and f"fracdask {attrs['fracdask_version']} {attrs['operation']}, format {attrs['format_version']}",
-        "Targets": attrs.get("targets"),
-        "Options": ", ".join(f"{name}={attrs[name]}" for name in SHOWN_OPTIONS if name in attrs),
-        **_outcome(
-            attrs
-            if state.complete
-            else {k: v for k, v in attrs.items() if not k.startswith("count_")}
-        ),
-    }
+    attrs = dict(state.attrs)
+    lines: dict[str, Any] = {"Result": location, "State": "complete"}
+    if not state.complete:
+        lines["State"] = f"unfinished: {how_far(location, state)}; run the same job to go on"
+        attrs = {name: value for name, value in attrs.items() if not name.startswith("count_")}
+    if attrs:
+        made_by = "fracdask {fracdask_version} {operation}, format {format_version}"
+        lines["Made by"] = made_by.format_map(attrs)
+    lines["Targets"] = attrs.get("targets")
+    lines["Options"] = ", ".join(f"{name}={attrs[name]}" for name in SHOWN_OPTIONS if name in attrs)
+    lines |= _outcome(attrs)
     for name, array in state.arrays.items():
-        if array.get("chunk_key_encoding", {}).get("configuration", {}).get("separator") == ".":
-            sizes = zip(array["dimension_names"], array["shape"], strict=True)
+        dims = array["dimension_names"]
+        if name in DESCRIPTIONS and "target" in dims:
+            sizes = ", ".join(f"{dim}: {n:,}" for dim, n in zip(dims, array["shape"], strict=True))
             stored = size(math.prod(array["shape"]) * np.dtype(array["data_type"]).itemsize)
-            lines[f"  {name}"] = (
-                f" ({', '.join(f'{dim}: {n:,}' for dim, n in sizes)}) {array['data_type']}, {stored}"
-            )
+            lines[f"  {name}"] = f" ({sizes}) {array['data_type']}, {stored}"
     return _table(lines)

@@ -71,7 +71,7 @@ def real_array(values: Any, what: str) -> Array:
     """The values as a NumPy array of real numbers, with NaN for masked entries."""
     try:
         if np.ma.isMaskedArray(values):
-            values = values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+            values = np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
         array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
         if array.dtype.kind == "O":
             array = array.astype(np.float64)
@@ -92,7 +92,7 @@ def checked_matrix(matrix: Any, what: str, names: Sequence[Any] | None) -> tuple
     if not np.isfinite(largest):
         bad = ~np.isfinite(values)
         row, column = np.unravel_index(bad.argmax(), bad.shape)
-        name = int(column) if names is None else names[column]
+        name = int(column) if names is None else names[int(column)]
         raise InputError(
             f"The {what} has {values[row, column]} in column {name!r}, row {row} (counting from "
             f"0); {bad.sum()} of its values are NaN or infinite. Fill them in, or remove those "

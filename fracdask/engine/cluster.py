@@ -14,9 +14,9 @@ from uuid import uuid4
 
 from distributed import Client, Future, KilledWorker
 
-from fracdask.engine.blas import one_blas_thread
 from fracdask.engine.protocols import Report, Shipped, Work
 from fracdask.errors import ClusterError
+from fracdask.numerics.blas import one_blas_thread
 
 logger = logging.getLogger("fracdask")
 

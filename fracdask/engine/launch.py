@@ -15,8 +15,12 @@ from fracdask.errors import ClusterError
 from fracdask.extras import require
 
 LOOPBACK_DASHBOARD = "127.0.0.1:0"
-# The nanny's default makes malloc return every large array to the system, and fault it in again.
-NO_MALLOC_TRIM = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+LEAN_WORKERS = {
+    # The default makes malloc return every large array to the system, and fault it in again.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # It samples every thread 100 times a second, for a dashboard page.
+    "distributed.worker.profile.enabled": False,
+}
 
 
 @contextmanager
@@ -34,7 +38,7 @@ def local_cluster(
     before = {name: os.environ.get(name) for name in nanny_variables}
     try:
         with (
-            dask.config.set(NO_MALLOC_TRIM),
+            dask.config.set(LEAN_WORKERS),
             LocalCluster(
                 n_workers=max(1, core_count() // threads) if workers is None else workers,
                 threads_per_worker=threads,

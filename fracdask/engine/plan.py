@@ -17,6 +17,8 @@ STORED_BLOCK_BYTES = 48 * 2**20
 SENT_BLOCK_BYTES = 8 * 2**20
 # Work below this is done sooner than a second thread starts.
 SMALL_JOB_FLOPS = 5e7
+# With this much work for each target, BLAS shares one tile between cores better than we would.
+LARGE_PRODUCT_FLOPS = 1e7
 NARROWEST_SHARED_BLOCK = 32
 BLOCKS_PER_THREAD = 4
 
@@ -138,6 +140,8 @@ def _preferred_width(demand: Demand, resources: Resources, grain: int) -> int:
     targets, slots = demand.targets, max(resources.workers, 1) * resources.threads
     if targets * demand.cost.flops < SMALL_JOB_FLOPS or targets < NARROWEST_SHARED_BLOCK * 2:
         slots = 1
+    if targets <= demand.cost.tile and demand.cost.flops > LARGE_PRODUCT_FLOPS:
+        slots = slots if resources.on_cluster else 1
     moved = demand.output_bytes + sum(access.bytes_per_target for access in demand.inputs)
     sent = resources.on_cluster and not (demand.stored and all(a.copies for a in demand.inputs))
     width = (SENT_BLOCK_BYTES if sent else STORED_BLOCK_BYTES) // moved

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from threading import Event, Lock
 
-from fracdask.engine.blas import one_blas_thread
 from fracdask.engine.protocols import Report, Work
+from fracdask.numerics.blas import one_blas_thread
 
 
 def core_count() -> int:

@@ -24,8 +24,8 @@ def save_operation(location: Location, operation: Operation) -> None:
     def outline(value: Any) -> Any:
         nonlocal offset
         if isinstance(value, np.ndarray):
-            order = "F" if value.flags.f_contiguous else "C"
-            raw = value.ravel(order).view(np.uint8)  # type: ignore[call-overload]
+            order: Any = "F" if value.flags.f_contiguous else "C"
+            raw = value.ravel(order).view(np.uint8)
             place = {
                 "shape": value.shape,
                 "dtype": value.dtype.str,

@@ -1,22 +1,21 @@
 """A folder or file on disk or at a URL, with atomic writes, retries and plain errors."""
 
-import errno
 import os
 import random
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from time import sleep
 from typing import Any, TypeVar
-from uuid import uuid4
 
 import fsspec
 import numpy as np
 
 from fracdask.errors import FracdaskError, NotFoundError, PassingError
+from fracdask.io.durable import sync_folder, write_durably
 from fracdask.io.failures import explain, public_url, secrets_in
 from fracdask.numerics.arrays import Array
 
@@ -24,7 +23,6 @@ Result = TypeVar("Result")
 
 RETRY_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 REQUESTS_IN_FLIGHT = 48
-PARTIAL = ".partial"
 EXTRA_BY_PROTOCOL = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 
 requests = ThreadPoolExecutor(REQUESTS_IN_FLIGHT, thread_name_prefix="fracdask-request")
@@ -121,7 +119,7 @@ class Location:
 
         def fetch(filesystem: Any, path: str) -> Array:
             if self.is_local and start is None and end is None:
-                return np.fromfile(path, np.uint8)  # NumPy's large pages fill faster than bytes
+                return np.fromfile(path, np.uint8)  # large pages fill faster than bytes
             return np.frombuffer(filesystem.cat_file(path, start=start, end=end), np.uint8)
 
         try:
@@ -134,8 +132,8 @@ class Location:
 
         def put(filesystem: Any, path: str) -> None:
             if self.is_local:
-                return _write_durably(Path(path), parts, exclusive)
-            if not filesystem.async_impl:  # object stores have no folders, and would make a bucket
+                return write_durably(Path(path), parts, exclusive)
+            if not filesystem.async_impl:  # on an object store this would make a bucket
                 filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
             filesystem.pipe_file(path, b"".join(parts), mode="create" if exclusive else "overwrite")
 
@@ -144,7 +142,7 @@ class Location:
     def sync(self, folders: Iterable[str]) -> None:
         """Make the names of the files just written survive a power cut, as their contents do."""
         if self.is_local and os.name == "posix":
-            each(lambda folder: self.attempt(lambda _, path: _sync_folder(path), folder), folders)
+            each(lambda folder: self.attempt(lambda _, path: sync_folder(path), folder), folders)
 
     def names(self, key: str = "") -> list[str]:
         """The entries of a folder; none if it is absent."""
@@ -181,28 +179,3 @@ class Location:
 
         with suppress(NotFoundError):
             self.attempt(remove, key)
-
-
-def _write_durably(path: Path, parts: Sequence[bytes | memoryview], exclusive: bool) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path if exclusive else path.with_name(f"{path.name}.{uuid4().hex}{PARTIAL}")
-    with open(draft, "xb") as file:
-        try:
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
-        except OSError:
-            draft.unlink(missing_ok=True)
-            raise
-    os.replace(draft, path)
-
-
-def _sync_folder(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # some network file systems cannot sync a folder
-            raise
-    finally:
-        os.close(descriptor)

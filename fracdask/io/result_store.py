@@ -15,10 +15,11 @@ from fracdask.engine.overlap import patiently
 from fracdask.engine.protocols import Blocks, Report
 from fracdask.errors import ResourceError, StoreError
 from fracdask.io.block_store import RECEIPTS, BlockStore, receipted
+from fracdask.io.durable import PARTIAL
 from fracdask.io.frozen import forget_operation, load_operation, save_operation
 from fracdask.io.layout import PRIVATE, ROOT, Manifest, frame_files, read_json
 from fracdask.io.lease import Lease, leased
-from fracdask.io.location import PARTIAL, Location, each
+from fracdask.io.location import Location, each
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import Variable
 from fracdask.units import size
@@ -53,7 +54,7 @@ class ResultStore:
 
     def operation(self) -> Operation | None:
         """The factors of the unfinished run that this one resumes."""
-        return self.resumed and load_operation(self.location)
+        return load_operation(self.location) if self.resumed else None
 
     def check_disk(self, needed: int) -> None:
         if not self.location.is_local:
@@ -68,7 +69,7 @@ class ResultStore:
         if needed > free:
             raise ResourceError(
                 f"The result needs {size(needed)}, but the disk of {path} has {size(free)} free. "
-                'Free some space, choose another `out`, or store less with keep="compact" or "scores".'
+                'Free some space, choose another `out`, or use keep="compact" or "scores".'
             )
 
     @contextmanager

@@ -92,7 +92,7 @@ class Targets:
         if len(candidates) > 1:
             names = a_few(self.axes.dims[axis] for axis in candidates)
             raise InputError(
-                f"Any of the targets' axes {names} could be the samples. Name one with `sample_dim`."
+                f"Any of the axes {names} could be the samples. Name one with `sample_dim`."
             )
         return candidates[0]
 

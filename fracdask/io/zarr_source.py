@@ -20,7 +20,8 @@ from fracdask.numerics.arrays import Array
 
 class ZarrSource(Source):
     def __init__(self, location: Location, array: zarr.Array) -> None:
-        self.locations, self.metadata = (location,), array.metadata
+        self.locations = (location,)
+        self.metadata: Any = array.metadata
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
         self.packing = packing_of(array)
 

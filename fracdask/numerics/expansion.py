@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from fracdask.numerics.arrays import Array, Workspace, for_blas
+from fracdask.numerics.arrays import Array, Workspace, compiled, for_blas
 from fracdask.numerics.filters import gains_by_target, shrink
 from fracdask.numerics.skeleton import skeleton
 
-# Filtered coordinates are made this many bytes at a time, to stay in the core's cache.
-CACHED_BYTES = 2**19
+# Filtered coordinates are made this many bytes at a time, to stay in the cache.
+CACHED_BYTES = 2**21
 # Mixing runs in small products: one of its operations costs as much as this many in a large one.
 MIXING_COST = 3
 SKELETON_MIN_RANK = 40
@@ -30,23 +30,27 @@ class Expansion:
         if self.skeleton is None:
             group = max(1, CACHED_BYTES // max(coordinates.nbytes, 1))
             for first in range(0, len(alphas), group):
-                some = alphas[first : first + group]
-                shrunk = work("shrunk", (len(some), rank, targets), dtype)
-                shrink(self.rates, coordinates, some, shrunk)
+                levels = alphas[first : first + group]
+                shrunk = work("shrunk", (len(levels), rank, targets), dtype)
+                shrink(self.rates, coordinates, levels, shrunk)
                 np.matmul(shrunk.transpose(0, 2, 1), self.image, out=out[first : first + group])
             return
-        parts = split_by_node(coordinates, self.skeleton.weights, self.image, work)
-        gains = work("gains", (targets, len(alphas), len(self.skeleton.nodes)), dtype)
-        gains_by_target(self.skeleton.nodes, alphas, gains)
-        np.matmul(gains, parts, out=out.transpose(1, 0, 2))
+        nodes, weights = self.skeleton
+        weighted = work("shrunk", (targets, len(nodes), rank), dtype)
+        _split_by_node(coordinates, weights, weighted)
+        parts = work.product("parts", weighted.reshape(-1, rank), self.image)
+        gains = work("gains", (targets, len(alphas), len(nodes)), dtype)
+        gains_by_target(nodes, alphas, gains)
+        np.matmul(gains, parts.reshape(targets, len(nodes), -1), out=out.transpose(1, 0, 2))
 
 
-def split_by_node(coordinates: Array, weights: Array, image: Array, work: Workspace) -> Array:
-    """The image (t, K, q) of the part of the coordinates that each skeleton node stands for."""
-    rank, targets = coordinates.shape
-    by_target = work("by_target", (targets, 1, rank), coordinates.dtype)
-    np.copyto(by_target[:, 0], coordinates.T)
-    weighted = work("shrunk", (targets, len(weights), rank), coordinates.dtype)
-    np.multiply(by_target, weights, out=weighted)
-    parts = work.product("parts", weighted.reshape(-1, rank), image)
-    return parts.reshape(targets, len(weights), -1)
+@compiled
+def _split_by_node(coordinates: Array, weights: Array, out: Array) -> None:
+    """The part (t, K, m) of each target's coordinates that each skeleton node stands for."""
+    column = np.empty(len(coordinates), out.dtype)
+    for t in range(out.shape[0]):
+        for i in range(len(column)):
+            column[i] = coordinates[i, t]
+        for k in range(len(weights)):
+            for i in range(len(column)):
+                out[t, k, i] = weights[k, i] * column[i]

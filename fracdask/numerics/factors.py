@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import EPS64, Array, column_lengths
+from fracdask.numerics.blas import threads_for_factoring
 from fracdask.numerics.decomposition import Decomposition, decompose
 
 # Columns with a larger variance inflation factor are reported as nearly collinear.
@@ -104,6 +105,11 @@ class Factors:
 
 def factor(problem: Problem, *, with_basis: bool = True) -> Factors:
     """Factor a design. With `with_basis=False` the basis is left empty if it would cost extra."""
+    with threads_for_factoring(*problem.matrix.shape):
+        return _factor(problem, with_basis)
+
+
+def _factor(problem: Problem, with_basis: bool) -> Factors:
     roots = np.sqrt(problem.weights)
     remainder, means, lengths = _centre(problem.matrix, problem.weights, problem.intercept)
     scales = np.sqrt(problem.penalty_weights)
@@ -124,7 +130,7 @@ def factor(problem: Problem, *, with_basis: bool = True) -> Factors:
         remainder /= scales
 
     parts = decompose(remainder, lengths / scales, problem.cutoff)
-    room = np.count_nonzero(roots) - problem.intercept - len(nuisance_basis) - len(free_basis)
+    room = int(np.count_nonzero(roots)) - problem.intercept - len(nuisance_basis) - len(free_basis)
     left, values, right = _truncate(parts, max(room, 0), problem.tol)
 
     unpenalised = len(free_basis)
@@ -194,7 +200,7 @@ def _span(columns: Array, lengths: Array, cutoff: float) -> tuple[Array, Array]:
 def _truncate(parts: Decomposition, rank: int, tol: float | None) -> Decomposition:
     left, values, right = parts
     if tol is not None:
-        rank = min(rank, np.count_nonzero(values >= tol * values.max(initial=0)))
+        rank = min(rank, int(np.sum(values >= tol * values.max(initial=0))))
     return Decomposition(None if left is None else left[:, :rank], values[:rank], right[:, :rank])
 
 

@@ -58,7 +58,7 @@ def tile_width(rows: int, itemsize: int) -> int:
 
     Whole vectors, but never a power of two, whose rows would compete for the same cache lines.
     """
-    return 960 if rows * itemsize <= 2048 else 448
+    return next((width for width in (1984, 960) if width * rows * itemsize <= 2**22), 448)
 
 
 def tiles(targets: int, width: int) -> list[slice]:

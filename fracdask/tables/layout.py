@@ -57,17 +57,12 @@ def _separator(lines: list[str], path: Path) -> tuple[str, int]:
         width, count = Counter(reversed(widths[len(widths) // 2 :])).most_common(1)[0]
         if width == 1 or count < len(widths) // 4:
             continue
-        if separator == " " and path.suffix.lower() in (".csv", ".tsv"):
-            # One column of text with spaces in it, unless the pieces are numbers.
-            if not NUMBER.fullmatch(split(lines[-1], " ")[-1]):
-                continue
-        if (
-            separator == ","
-            and widths[0] == 1
-            and all(map(NUMBER.fullmatch, map(str.strip, lines[1:])))
-        ):
-            if width == 2:
-                return ";", 1  # one named column with decimal commas
+        spaces_in_text = separator == " " and not NUMBER.fullmatch(split(lines[-1], " ")[-1])
+        if spaces_in_text and path.suffix.lower() in (".csv", ".tsv"):
+            continue
+        one_name = separator == "," and (widths[0], width) == (1, 2)
+        if one_name and all(NUMBER.fullmatch(line.strip()) for line in lines[1:]):
+            break  # one column, with decimal commas
         return separator, width
     return ";", 1
 

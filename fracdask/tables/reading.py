@@ -118,7 +118,7 @@ def _parsed(column: np.ndarray, absent: np.ndarray) -> np.ndarray:
     lowered = np.strings.lower(column[~absent])
     if np.isin(lowered, ["true", "false"]).all() and not absent.any():
         return lowered == "true"
-    return np.where(column == "", None, column.astype(object))
+    return np.where(column == "", np.array(None), column.astype(object))
 
 
 def _without_commas(text: np.ndarray, path: Path) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Zarr to Zarr on two worker processes, against Dask recipes on the same cluster."""
 
+import os
 import shutil
 import tempfile
 from functools import partial
@@ -29,19 +30,22 @@ def recipe(design: Any, source: Path, out: Path) -> None:
     coef.to_zarr(out)
 
 
-def copy_block(source: Path, out: Path, first: int) -> None:
+def copy_block(source: Path, out: Path, synced: bool, first: int) -> None:
     values = zarr.open_array(source, mode="r")[:, first : first + CHUNK]
     # 20 fractions of 100 coefficients and four summaries.
-    block = np.full((len(FRACTIONS), CHUNK, REGRESSORS + 4), values[0, 0])  # type: ignore[index]
+    block = np.full((len(FRACTIONS), CHUNK, REGRESSORS + 4), values[0, 0])
     zarr.open_array(out, mode="r+")[:, first : first + CHUNK] = block
+    if synced:
+        with open(out / f"c/0/{first // CHUNK}/0", "rb") as chunk:
+            os.fsync(chunk.fileno())
 
 
-def only_io(client: Any, source: Path, out: Path) -> None:
-    """Read and write the same bytes through Zarr with our codecs, computing and syncing nothing."""
+def only_io(client: Any, source: Path, out: Path, synced: bool) -> None:
+    """Read and write the same bytes through Zarr with our codecs, computing nothing."""
     shape, chunks = ((len(FRACTIONS), width, REGRESSORS + 4) for width in (TARGETS, CHUNK))
     zarr.create_array(out, shape=shape, chunks=chunks, dtype="float32", compressors=Crc32cCodec())
     client.gather(
-        client.map(partial(copy_block, source, out), range(0, TARGETS, CHUNK), pure=False)
+        client.map(partial(copy_block, source, out, synced), range(0, TARGETS, CHUNK), pure=False)
     )
 
 
@@ -56,7 +60,8 @@ def run() -> None:
         )
         work = f"Zarr to Zarr, {shape_name(SAMPLES, REGRESSORS, TARGETS)}"
         theirs = timed(partial(recipe, design, source, out))
-        floor = timed(partial(only_io, client, source, out))
         ours = timed(partial(fracdask.fit, design, source, out=out, progress=False))
         print_row(work, "`map_blocks(fracridge)`", ours, theirs, 2.5)
-        print_row(work, "reading and writing alone", ours, floor, 1 / 1.25)
+        for synced, where in ((True, "the disk"), (False, "the page cache")):
+            floor = timed(partial(only_io, client, source, out, synced))
+            print_row(work, f"I/O alone, to {where}", ours, floor, 1 / 1.25)

@@ -1,11 +1,15 @@
-"""One BLAS thread for each block under way, however many jobs share the process."""
+"""Keep BLAS to one thread while we run our own, however many jobs share the process."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from threading import Lock
 
 from threadpoolctl import ThreadpoolController
+
+# OpenBLAS's threads spin for about 0.1 s after a product, on the cores that the blocks need.
+WORTH_BLAS_THREADS_FLOPS = 6e9
+BELOW_BLAS_THREADS_FLOPS = 1e6
 
 _lock = Lock()
 _limit = ExitStack()
@@ -32,3 +36,10 @@ def one_blas_thread() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _limit.close()
+
+
+def threads_for_factoring(rows: int, columns: int) -> AbstractContextManager[None]:
+    short = min(rows, columns)
+    flops = 4 * rows * columns * short + 10 * short**3
+    middling = BELOW_BLAS_THREADS_FLOPS < flops < WORTH_BLAS_THREADS_FLOPS
+    return one_blas_thread() if middling else nullcontext()
