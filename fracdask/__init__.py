@@ -8,6 +8,10 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from fracdask.api import dry_run as dry_run
     from fracdask.api import fit as fit
+    from fracdask.api import fit_cv as fit_cv
+    from fracdask.api import predict as predict
+    from fracdask.api import score as score
+    from fracdask.compact import at_fractions as at_fractions
     from fracdask.design.design import Design as Design
     from fracdask.engine.launch import local_cluster as local_cluster
     from fracdask.errors import FracdaskError as FracdaskError
@@ -22,6 +26,10 @@ _MODULES = {
     "FracdaskWarning": "errors",
     "dry_run": "api",
     "fit": "api",
+    "at_fractions": "compact",
+    "score": "api",
+    "predict": "api",
+    "fit_cv": "api",
     "local_cluster": "engine.launch",
     "open_result": "results",
     "open_targets": "io.opening",

@@ -10,8 +10,9 @@ import xarray as xr
 
 from fracdask.engine.plan import Plan
 from fracdask.errors import InputError
-from fracdask.fitting import fit_job
+from fracdask.fitting import fit_cv_job, fit_job
 from fracdask.jobs import Job, Run, plan_job, run_job
+from fracdask.predicting import predict_job, score_job
 
 Out = str | os.PathLike[str] | None
 Memory = str | float | None
@@ -57,6 +58,80 @@ def fit(
     return run_job(*_job(fit, locals()))
 
 
+def fit_cv(
+    design: Any,
+    targets: Any,
+    *,
+    fractions: Any = None,
+    alphas: Any = None,
+    penalty: str = "ridge",
+    keep: str = "coef",
+    missing: str = "flag",
+    cv: Any = None,
+    groups: Any = None,
+    scoring: str = "neg_mean_squared_error",
+    select: str = "best",
+    per_target: bool = True,
+    out: Out = None,
+    client: Any = None,
+    memory: Memory = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    storage_options: StorageOptions = None,
+) -> xr.Dataset:
+    """Choose each target's fraction by cross-validation, and refit on all samples.
+
+    With neither `fractions` nor `alphas`, each target's whole path is searched. The arguments
+    not listed here are those of `fit`.
+
+    Args:
+        cv: A number of folds, a scikit-learn splitter, a list of (train, test), "loo" or "gcv".
+            By default five folds or, with `groups`, each group left out once.
+        groups: A label for each sample. No group is split.
+        scoring: "neg_mean_squared_error", "r2" or "correlation".
+        select: "best", or "1se" for the strongest penalty within a standard error of the best.
+        per_target: False chooses one fraction for all targets.
+
+    Returns:
+        `coef`, `intercept`, `best_fraction`, `best_alpha`, `cv_r2`, `cv_score`, `cv_se`, `status`.
+    """
+    return run_job(*_job(fit_cv, locals()))
+
+
+def predict(
+    result: Any,
+    design: Any,
+    *,
+    out: Out = None,
+    client: Any = None,
+    memory: Memory = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    storage_options: StorageOptions = None,
+) -> xr.DataArray:
+    """Predict every target for new samples, from a result of `fit` or `fit_cv` or its path."""
+    whole = run_job(*_job(predict, locals()))
+    prediction = whole["prediction"].assign_attrs(whole.attrs)
+    prediction.encoding = whole.encoding
+    return prediction
+
+
+def score(
+    result: Any,
+    design: Any,
+    targets: Any,
+    *,
+    out: Out = None,
+    client: Any = None,
+    memory: Memory = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    storage_options: StorageOptions = None,
+) -> xr.Dataset:
+    """`r2`, `correlation` and `mse` on new samples, with their design's nuisance and weights."""
+    return run_job(*_job(score, locals()))
+
+
 def dry_run(operation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     """Check and plan `operation(*args, **kwargs)`, without reading targets or writing anything."""
     if operation not in _JOBS:
@@ -73,4 +148,9 @@ def _job(operation: Callable[..., Any], arguments: Mapping[str, Any]) -> tuple[J
     return _JOBS[operation](**own, storage_options=run.storage_options), run
 
 
-_JOBS: dict[Callable[..., Any], Callable[..., Job]] = {fit: fit_job}
+_JOBS: dict[Callable[..., Any], Callable[..., Job]] = {
+    fit: fit_job,
+    fit_cv: fit_cv_job,
+    predict: predict_job,
+    score: score_job,
+}

@@ -1,20 +1,30 @@
-"""From the arguments of `fit` to a job."""
+"""From the arguments of `fit` and `fit_cv` to a job."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from fracdask.design.checks import checked_flag
 from fracdask.design.design import Design, as_design
+from fracdask.design.matrices import vector
+from fracdask.design.splits import checked_splits
+from fracdask.digests import digest
+from fracdask.engine.workers import check_memory
+from fracdask.errors import InputError
 from fracdask.io.opening import open_targets
 from fracdask.io.source import Coordinate
 from fracdask.jobs import Job
 from fracdask.numerics.arrays import precision_of
+from fracdask.numerics.folds import factor_folds
+from fracdask.numerics.scoring import SCORINGS
+from fracdask.operations.cross_validate import CrossValidate
 from fracdask.operations.fit import Fit
-from fracdask.operations.model import Levels, checked_choice, checked_levels
+from fracdask.operations.model import DEFAULT_FRACTIONS, Levels, checked_choice, checked_levels
 from fracdask.operations.ridge import RidgeOperation
 
 MOST_NAMED_COLLINEAR = 100
+SHARED_FRACTIONS = np.concatenate([[0.001, 0.003, 0.01, 0.03], DEFAULT_FRACTIONS])
 
 
 class Fitting:
@@ -33,7 +43,7 @@ class Fitting:
         self.levels = levels
         self.model = {
             "penalty": checked_choice(penalty, "penalty", "ridge"),
-            "keep": checked_choice(keep, "keep", "coef", "scores"),
+            "keep": checked_choice(keep, "keep", "coef", "compact", "scores"),
             "missing": checked_choice(missing, "missing", "flag", "raise"),
         }
         self.design: Design = as_design(design)
@@ -42,6 +52,9 @@ class Fitting:
 
     def shared_fields(self) -> dict[str, Any]:
         """The fields of a `RidgeOperation`. This factors the design."""
+        check_memory(
+            6 * self.design.problem.matrix.nbytes, "Factoring the design", "Use fewer regressors"
+        )
         return {
             "factors": self.design.factors,
             "levels": self.levels,
@@ -67,7 +80,8 @@ class Fitting:
             **targets.describe(self.aligned),
         }
         readers = [self.aligned.columns]
-        return Job(build, readers, coords, attrs, targets.source.locations, self._describe)
+        locations = targets.source.locations
+        return Job(build, readers, coords, attrs, locations, bool(locations), self._describe)
 
     def _describe(self, operation: RidgeOperation) -> dict[str, Any]:
         factors = operation.factors
@@ -86,3 +100,53 @@ def result_dtype(stored: np.dtype) -> str:
 def fit_job(design: Any, targets: Any, *, fractions: Any, alphas: Any, **model: Any) -> Job:
     fitting = Fitting(design, targets, checked_levels(fractions, alphas), **model)
     return fitting.job("fit", lambda: Fit(**fitting.shared_fields()))
+
+
+def fit_cv_job(
+    design: Any,
+    targets: Any,
+    *,
+    fractions: Any,
+    alphas: Any,
+    cv: Any,
+    groups: Any,
+    scoring: str,
+    select: str,
+    per_target: bool,
+    **model: Any,
+) -> Job:
+    per_target = checked_flag(per_target, "per_target")
+    options: dict[str, Any] = {
+        "scoring": checked_choice(scoring, "scoring", *SCORINGS),
+        "select": checked_choice(select, "select", "best", "1se"),
+        "per_target": int(per_target),
+        "whole_path": int(per_target and fractions is None and alphas is None),
+    }
+    levels = checked_levels(
+        fractions, alphas, DEFAULT_FRACTIONS if per_target else SHARED_FRACTIONS
+    )
+    fitting = Fitting(design, targets, levels, **model)
+    problem = fitting.design.problem
+    splits = checked_splits(cv, vector(groups, "groups"), problem, scoring)
+    method, listed = (splits, []) if isinstance(splits, str) else ("folds", splits)
+    if select == "1se" and (method == "gcv" or len(listed) == 1):
+        cause = 'cv="gcv"' if method == "gcv" else "a single split"
+        raise InputError(
+            f'select="1se" needs a standard error, which {cause} does not give. Use "best".'
+        )
+
+    def build() -> CrossValidate:
+        rank = min(problem.matrix.shape)
+        check_memory(
+            len(listed) * 24 * rank**2, f"Factoring {len(listed)} folds", 'Use fewer, or cv="loo"'
+        )
+        shared = fitting.shared_fields()
+        folds = factor_folds(problem, shared["factors"], listed, centred=scoring == "correlation")
+        return CrossValidate(**shared, method=method, folds=folds, **options)
+
+    described = {
+        "cv": len(listed) or method,
+        "groups": int(groups is not None),
+        "splits_digest": digest(listed),
+    }
+    return fitting.job("fit_cv", build, **described, **options)

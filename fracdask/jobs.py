@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 import xarray as xr
 
 from fracdask import __version__
@@ -20,13 +19,13 @@ from fracdask.engine.progress import Progress
 from fracdask.engine.protocols import Blocks, Reader, Sink
 from fracdask.engine.tasks import Feed, NonFiniteTargetError
 from fracdask.engine.workers import (
+    check_memory,
     connected,
-    machine_memory,
     parse_memory,
     resources_of,
     runner_for,
 )
-from fracdask.errors import FracdaskWarning, InputError, ResourceError
+from fracdask.errors import FracdaskWarning, InputError
 from fracdask.io.ancestry import refuse_overlap
 from fracdask.io.layout import FORMAT_VERSION, labelled
 from fracdask.io.location import Location
@@ -34,8 +33,7 @@ from fracdask.io.result_store import ResultStore
 from fracdask.io.source import Coordinate
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import OUTCOMES, Status, attributes_of
-from fracdask.results import open_result
-from fracdask.units import size
+from fracdask.results import open_result, presented
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,7 @@ class Job:
     coords: Mapping[str, Coordinate]
     attrs: Mapping[str, Any]  # the options and the inputs' identity
     locations: Sequence[Location] = ()
+    named: bool = False  # whether paths identify all inputs
     describe: Callable[[Any], Mapping[str, Any]] = field(default=lambda operation: {})
 
     @property
@@ -98,7 +97,8 @@ class Prepared:
         width = store.resumed.block_width if store and store.resumed else None
         self.plan = make_plan(demand, resources, width)
         if store is None:
-            _check_result_fits(self.plan)
+            remedy = 'Give `out` to store it, or keep less with keep="compact" or "scores"'
+            check_memory(self.plan.result_bytes, "The result", remedy)
         else:
             store.check_disk(self.plan.bytes_written)
 
@@ -118,10 +118,9 @@ class Prepared:
             arrays = {
                 v.name: (v.dims, sink.arrays[v.name], attributes_of(v.name)) for v in sink.variables
             }
-            result = frame.assign(arrays).assign_attrs(_outcome(totals), complete=1)
+            result = presented(frame.assign(arrays).assign_attrs(_outcome(totals), complete=1))
         else:
-            named = not any(reader.shipped for reader in job.readers) or bool(job.locations)
-            with self.store.claimed(operation, frame, blocks, named) as claim:
+            with self.store.claimed(operation, frame, blocks, job.named) as claim:
                 totals = self._fill(claim.sink, blocks)
                 claim.finish(_outcome(totals))
             result = open_result(self.store.location.url, storage_options=self.run.storage_options)
@@ -154,18 +153,6 @@ def plan_job(job: Job, run: Run) -> Plan:
         return Prepared(job, run, run.client).plan
     with connected(run.client) as client:
         return Prepared(job, run, client).plan
-
-
-def _check_result_fits(plan: Plan) -> None:
-    if plan.result_bytes < 2**28:  # not worth asking the system
-        return
-    held = psutil.Process().memory_info().rss
-    free = min(psutil.virtual_memory().available, machine_memory() - held)
-    if plan.result_bytes > 0.9 * free:
-        raise ResourceError(
-            f"The result would take {size(plan.result_bytes)}, but {size(free)} of memory is free. "
-            'Give `out` to store it, or keep less with keep="compact" or "scores".'
-        )
 
 
 def _outcome(totals: Totals) -> dict[str, int]:

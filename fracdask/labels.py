@@ -39,7 +39,9 @@ def as_labels(index: pd.Index | None) -> pd.Index | None:
     return None if is_positional(index) else flat_index(index)
 
 
-def positions(wanted: pd.Index, found: pd.Index, what: str, sides: tuple[str, str]) -> Array | None:
+def positions(
+    wanted: pd.Index, found: pd.Index, what: str, sides: tuple[str, str], spare_ok: bool = False
+) -> Array | None:
     """Where each wanted label is among the found ones; None if they are already in that order."""
     wanted, found = _comparable(wanted, found)
     if wanted.equals(found):
@@ -54,7 +56,7 @@ def positions(wanted: pd.Index, found: pd.Index, what: str, sides: tuple[str, st
         f"{len(extra)} in {here} but not in {there} ({a_few(extra)})"
         for extra, here, there in (
             (wanted[~wanted.isin(found)], *sides),
-            (found[~found.isin(wanted)], *reversed(sides)),
+            (found[:0] if spare_ok else found[~found.isin(wanted)], *reversed(sides)),
         )
         if len(extra)
     ]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import xarray as xr
 
+from fracdask.compact import is_compact, with_coefficients
 from fracdask.errors import NotFoundError, StoreError
 from fracdask.io.block_store import RECEIPTS, receipted
 from fracdask.io.layout import FORMAT_VERSION, ROOT, Manifest, read_json
@@ -69,5 +70,15 @@ def open_result(
     )
     if counted:
         result = result.assign_coords(target=("target", pd.RangeIndex(target["shape"][0]), attrs))
+    result = presented(result)
     result.encoding["source"] = str(location)
     return result
+
+
+def presented(result: xr.Dataset) -> xr.Dataset:
+    """A result as the user gets it, from its variables as they are stored."""
+    if is_compact(result):
+        return with_coefficients(result)
+    if "prediction" in result:
+        return result.transpose(..., "sample", "target")
+    return result.set_coords("status") if "mse" in result else result

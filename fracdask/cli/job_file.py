@@ -79,6 +79,25 @@ class ModelSection(Section):
     penalty: str = "ridge"
     keep: str = "coef"
     missing: str = "flag"
+    cv: int | str | list[tuple[list[int], list[int]]] | None = None
+    groups: Place | list[int | str] | None = None
+    scoring: str | None = None
+    select: str | None = None
+    per_target: bool | None = None
+    result: Place | None = None
+
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True, exclude_defaults=True)
+
+    @property
+    def cross_validates(self) -> bool:
+        return bool(self.arguments().keys() & {"cv", "groups", "scoring", "select", "per_target"})
+
+    @model_validator(mode="after")
+    def _fitted_or_to_fit(self) -> Self:
+        if self.result and len(self.arguments()) > 1:
+            raise ValueError("`result` is a model that is already fitted, so it takes no other key")
+        return self
 
 
 class ClusterSection(Section):
@@ -115,12 +134,20 @@ class RunSection(Section):
 
 class JobFile(Section):
     design: DesignSection
-    targets: TargetsSection
+    targets: TargetsSection | None = None
     model: ModelSection = ModelSection()
     run: RunSection
 
+    @model_validator(mode="after")
+    def _has_targets(self) -> Self:
+        if self.targets is None and self.model.result is None:
+            raise ValueError(
+                "`targets` is required, unless `model.result` names a fit to predict from"
+            )
+        return self
 
-def validated(document: Any, origin: str, folder: Path | None = None) -> JobFile:
+
+def _validated(document: Any, origin: str, folder: Path | None = None) -> JobFile:
     try:
         return JobFile.model_validate(document, context=folder and {"folder": folder})
     except ValidationError as error:
@@ -137,6 +164,25 @@ def validated(document: Any, origin: str, folder: Path | None = None) -> JobFile
         raise InputError(f"{origin}: {listed}") from None
 
 
+def from_options(options: dict[str, Any]) -> JobFile:
+    """Sort a command's options into sections."""
+    given = options | {"matrix": options["design"], "source": options.get("targets")}
+    if "workers" in options:
+        given["cluster"] = {"workers": options["workers"]}
+    sections: dict[str, type[Section]] = {
+        "design": DesignSection,
+        "model": ModelSection,
+        "run": RunSection,
+    }
+    if "targets" in options:
+        sections["targets"] = TargetsSection
+    document = {
+        name: {key: given[key] for key in section.model_fields if key in given}
+        for name, section in sections.items()
+    }
+    return _validated(document, "The options")
+
+
 def load_job_file(path: Path) -> JobFile:
     """Relative paths in the file start from its own folder."""
     with reading(path):
@@ -151,7 +197,7 @@ def load_job_file(path: Path) -> JobFile:
         except YAMLError as error:
             raise InputError(f"{path} is not valid YAML: {_without_values(error)}.") from None
     _check_expanded_size(document, path)
-    return validated(document, str(path), path.resolve().parent)
+    return _validated(document, str(path), path.resolve().parent)
 
 
 def _without_values(error: YAMLError) -> str:

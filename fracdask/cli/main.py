@@ -21,9 +21,12 @@ app = typer.Typer(
 
 DesignPath = Annotated[str, Argument(help="A table or .npy file: samples × regressors.")]
 TargetsPath = Annotated[str, Argument(help="The path or URL of the targets.")]
+ResultPath = Annotated[str, Argument(help="The path or URL of a result.")]
 Out = Annotated[str, Option(help="The result store. The same command again resumes it.")]
 Nuisance = Annotated[str | None, Option(help="A table of columns to project out.")]
-SampleWeight = Annotated[str | None, Option(help="A file with one weight for each sample.")]
+SampleWeight = Annotated[
+    str | None, Option(help="One weight for each sample: FILE or FILE:COLUMN.")
+]
 Intercept = Annotated[bool, Option(help="Fit an unpenalised offset.")]
 VariableName = Annotated[str | None, Option(help="The array to use, in a file with several.")]
 SampleDim = Annotated[str | None, Option(help="The name or number of the sample axis.")]
@@ -72,6 +75,18 @@ def fit(
     alphas: Annotated[str | None, Option(help="Fixed penalties, instead of fractions.")] = None,
     keep: Annotated[str, Option(help="coef, compact or scores.")] = "coef",
     missing: Annotated[str, Option(help="For targets with NaN: flag or raise.")] = "flag",
+    cv: Annotated[str | None, Option(help="Cross-validate: a number of folds, loo or gcv.")] = None,
+    groups: Annotated[
+        str | None, Option(help="Folds keep these together: FILE or FILE:COLUMN.")
+    ] = None,
+    scoring: Annotated[
+        str | None, Option(help="neg_mean_squared_error, r2 or correlation.")
+    ] = None,
+    select: Annotated[str | None, Option(help="best or 1se.")] = None,
+    per_target: Annotated[
+        bool | None,
+        Option("--per-target/--shared", help="Choose a fraction for each target, or one for all."),
+    ] = None,
     intercept: Intercept = True,
     standardize: Annotated[
         bool, Option("--standardize", help="Penalise in units of each column's sd.")
@@ -89,7 +104,45 @@ def fit(
     progress: ShowProgress = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Fit every target."""
+    """Fit every target. Any of the cross-validation options makes it choose the fraction."""
+    _run_options(locals())
+
+
+@app.command()
+def predict(
+    result: ResultPath,
+    design: DesignPath,
+    out: Out,
+    workers: Workers = None,
+    client: Address = None,
+    memory: Memory = None,
+    overwrite: Overwrite = False,
+    progress: ShowProgress = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Predict every target for new samples."""
+    _run_options(locals())
+
+
+@app.command()
+def score(
+    result: ResultPath,
+    design: DesignPath,
+    targets: TargetsPath,
+    out: Out,
+    intercept: Intercept = True,
+    nuisance: Nuisance = None,
+    sample_weight: SampleWeight = None,
+    variable: VariableName = None,
+    sample_dim: SampleDim = None,
+    workers: Workers = None,
+    client: Address = None,
+    memory: Memory = None,
+    overwrite: Overwrite = False,
+    progress: ShowProgress = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Score a result on new samples."""
     _run_options(locals())
 
 
@@ -103,7 +156,7 @@ def run(job: Annotated[Path, Argument(help="A YAML job file.")], dry_run: DryRun
 
 
 @app.command()
-def info(result: Annotated[str, Argument(help="The path or URL of a result.")]) -> None:
+def info(result: ResultPath) -> None:
     """Describe a stored result, finished or not."""
     from fracdask.cli.summary import describe_store
 
@@ -111,24 +164,12 @@ def info(result: Annotated[str, Argument(help="The path or URL of a result.")]) 
 
 
 def _run_options(options: dict[str, Any]) -> None:
-    """Sort a command's options into the sections of a job file, and run that."""
-    from fracdask.cli.job_file import JobFile, validated
+    from fracdask.cli.job_file import from_options
     from fracdask.cli.running import run_job_file
 
-    given = {
-        name: _PARSERS.get(name, lambda v: v)(v) for name, v in options.items() if v is not None
-    }
-    given |= {"matrix": given["design"], "source": given["targets"]}
-    if "workers" in given:
-        given["cluster"] = {"workers": given["workers"]}
-    sections: dict[str, Any] = {
-        name: field.annotation for name, field in JobFile.model_fields.items()
-    }
-    document = {
-        name: {key: given[key] for key in section.model_fields if key in given}
-        for name, section in sections.items()
-    }
-    print(run_job_file(validated(document, "The options"), given["dry_run"]))
+    given = {name: value for name, value in options.items() if value is not None}
+    given |= {name: parse(given[name]) for name, parse in _PARSERS.items() if name in given}
+    print(run_job_file(from_options(given), given["dry_run"]))
 
 
 def _numbers(text: str) -> list[float]:
@@ -154,6 +195,7 @@ _PARSERS: dict[str, Any] = {
     "alphas": _numbers,
     "penalty_weights": _weights,
     "sample_dim": _number_or_name,
+    "cv": _number_or_name,
 }
 
 

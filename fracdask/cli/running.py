@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any
 
 import fracdask
-from fracdask.api import dry_run, fit
+from fracdask.api import dry_run, fit, fit_cv, predict, score
 from fracdask.cli.job_file import ClusterSection, JobFile, RunSection
 from fracdask.cli.summary import closing_summary
 from fracdask.engine.launch import local_cluster, queue_cluster
@@ -32,11 +32,14 @@ def run_job_file(job: JobFile, only_plan: bool) -> str:
 
 
 def _call(job: JobFile) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
-    design = fracdask.Design(**job.design.model_dump())
-    opening = job.targets.model_dump()
-    opening["storage_options"] = job.targets.storage_options or job.run.storage_options
-    targets = fracdask.open_targets(**opening)
-    return fit, [design, targets], job.model.model_dump()
+    inputs: list[Any] = [fracdask.Design(**job.design.model_dump())]
+    if job.targets is not None:
+        opening = job.targets.model_dump()
+        opening["storage_options"] = job.targets.storage_options or job.run.storage_options
+        inputs.append(fracdask.open_targets(**opening))
+    if job.model.result is not None:
+        return predict if job.targets is None else score, [job.model.result, *inputs], {}
+    return fit_cv if job.model.cross_validates else fit, inputs, job.model.arguments()
 
 
 def _expected(cluster: ClusterSection) -> Resources:

@@ -12,7 +12,18 @@ from fracdask.operations.variables import DESCRIPTIONS, OUTCOMES
 from fracdask.results import how_far, state_of
 from fracdask.units import size
 
-SHOWN_OPTIONS = ("penalty", "keep", "missing", "intercept", "standardize", "nuisance")
+SHOWN_OPTIONS = (
+    "penalty",
+    "keep",
+    "missing",
+    "cv",
+    "scoring",
+    "select",
+    "per_target",
+    "intercept",
+    "standardize",
+    "nuisance",
+)
 
 
 def _table(lines: Mapping[str, Any]) -> str:

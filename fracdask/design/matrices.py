@@ -37,13 +37,22 @@ def labelled_matrix(source: Any, what: str) -> LabelledMatrix:
 
 
 def vector(source: Any, what: str) -> Any:
-    """One value for each sample, from a sequence or from a file with one column."""
+    """One value for each sample: a sequence, a file with one column, or "file:column"."""
     if not isinstance(source, str | os.PathLike):
         return source
-    values = np.asarray(_read(Path(source).expanduser(), what))
-    if values.ndim == 2 and values.shape[1] != 1:
-        raise InputError(f"The {what} file {source} has {values.shape[1]} columns. Give it one.")
-    return values.reshape(len(values))
+    path, column = Path(source).expanduser(), None
+    if ":" in path.name and not path.exists():
+        name, _, column = path.name.partition(":")
+        path = path.with_name(name)
+    table = pd.DataFrame(_read(path, what))
+    if column is None and table.shape[1] == 1:
+        return table.iloc[:, 0].to_numpy()
+    if column not in table.columns:
+        raise InputError(
+            f'For {what}, name one column of {path} as "{path.name}:COLUMN". '
+            f"It has {a_few(table.columns, 10)}."
+        )
+    return table[column].to_numpy()
 
 
 def _read(path: Path, what: str) -> Any:

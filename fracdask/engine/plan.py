@@ -162,7 +162,7 @@ def _memory(demand: Demand, threads: int, depth: int, width: int) -> int:
     )
     # A request to a remote store holds its own copy of what it sends.
     held = (depth + 1 + demand.remote_store * max(depth, 1)) * demand.stored
-    scratch = min(width, demand.cost.tile) * demand.cost.work_bytes
+    scratch = demand.cost.thread_bytes + min(width, demand.cost.tile) * demand.cost.work_bytes
     return demand.cost.shared_bytes + threads * (
         reading + held * width * demand.output_bytes + scratch
     )

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import psutil
+
 from fracdask.engine.plan import Resources
 from fracdask.engine.protocols import Runner
 from fracdask.engine.threads import ThreadRunner, core_count
-from fracdask.errors import ClusterError, InputError
+from fracdask.errors import ClusterError, InputError, ResourceError
+from fracdask.units import size
 
 # Dask pauses a worker at 80% of its limit.
 SHARE_OF_LIMIT = 0.75
@@ -36,6 +39,18 @@ def machine_memory() -> int:
     from distributed.system import MEMORY_LIMIT
 
     return int(MEMORY_LIMIT)
+
+
+def check_memory(needed: int, what: str, remedy: str) -> None:
+    """Refuse what this process cannot hold."""
+    if needed < 2**28:  # not worth asking the system
+        return
+    held = psutil.Process().memory_info().rss
+    free = min(psutil.virtual_memory().available, machine_memory() - held)
+    if needed > 0.9 * free:
+        raise ResourceError(
+            f"{what} would take {size(needed)}, but {size(free)} of memory is free. {remedy}."
+        )
 
 
 @contextmanager

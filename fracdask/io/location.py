@@ -128,7 +128,7 @@ class Location:
             return None
 
     def write(self, key: str, *parts: bytes | memoryview, exclusive: bool = False) -> None:
-        """Write a file whole or not at all. With `exclusive`, raise FileExistsError if it exists."""
+        """Write a file whole or not at all. If `exclusive`, FileExistsError may be raised."""
 
         def put(filesystem: Any, path: str) -> None:
             if self.is_local:

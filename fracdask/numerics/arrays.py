@@ -14,10 +14,15 @@ Loop = TypeVar("Loop", bound=Callable[..., Any])
 EPS64 = float(np.finfo(np.float64).eps)
 
 
-def compiled(loop: Loop) -> Loop:
-    """Compile a loop. Innermost loops run along contiguous targets, so that they vectorise."""
-    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-    return cast(Loop, jit(loop))
+def _compiler(*liberties: str) -> Callable[[Loop], Loop]:
+    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=set(liberties))
+    return cast(Callable[[Loop], Loop], jit)
+
+
+# Innermost loops run along contiguous targets, so that they vectorise.
+compiled = _compiler("contract")
+# For a loop that sums along its innermost axis, which vectorises only if it may be reordered.
+compiled_sum = _compiler("contract", "reassoc")
 
 
 def precision_of(dtype: DTypeLike) -> float:

@@ -1,9 +1,11 @@
 """Keep BLAS to one thread while we run our own, however many jobs share the process."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from threading import Lock
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
@@ -43,3 +45,14 @@ def threads_for_factoring(rows: int, columns: int) -> AbstractContextManager[Non
     flops = 4 * rows * columns * short + 10 * short**3
     middling = BELOW_BLAS_THREADS_FLOPS < flops < WORTH_BLAS_THREADS_FLOPS
     return one_blas_thread() if middling else nullcontext()
+
+
+def map_on_cores(call: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """Factorisations scale badly inside BLAS, so run them side by side if they fill its cores."""
+    cores = max(
+        (pool["num_threads"] for pool in _controller().select(user_api="blas").info()), default=1
+    )
+    if not 1 < cores <= len(items):
+        return [call(item) for item in items]
+    with one_blas_thread(), ThreadPoolExecutor(cores) as pool:
+        return list(pool.map(call, items))

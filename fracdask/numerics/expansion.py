@@ -54,3 +54,11 @@ def _split_by_node(coordinates: Array, weights: Array, out: Array) -> None:
         for k in range(len(weights)):
             for i in range(len(column)):
                 out[t, k, i] = weights[k, i] * column[i]
+
+
+def in_kernel_units(eigenvalues: Array, alphas: Array, dtype: np.dtype) -> tuple[Array, Array]:
+    """Rates and alphas, from a result's. An unpenalised component's eigenvalue is infinite."""
+    finite = eigenvalues[np.isfinite(eigenvalues)]
+    unit = finite.max() if len(finite) else 1.0
+    with np.errstate(over="ignore"):
+        return unit / eigenvalues, np.array(alphas.astype(np.float64) / unit, dtype, order="C")

@@ -111,13 +111,10 @@ def factor(problem: Problem, *, with_basis: bool = True) -> Factors:
 
 def _factor(problem: Problem, with_basis: bool) -> Factors:
     roots = np.sqrt(problem.weights)
-    remainder, means, lengths = _centre(problem.matrix, problem.weights, problem.intercept)
+    confounds, nuisance_basis, remainder, lengths = remove_confounds(problem)
     scales = np.sqrt(problem.penalty_weights)
     if problem.standardize:
         scales = scales * _deviations(problem)
-    confounds, nuisance_basis = _fit_confounds(problem, remainder, means)
-    if len(nuisance_basis):
-        remainder -= nuisance_basis.T @ confounds.loadings
 
     free = scales == 0
     free_basis, free_map = _span(remainder[:, free], lengths[free], problem.cutoff)
@@ -174,7 +171,9 @@ def _deviations(problem: Problem) -> Array:
     return spread / np.sqrt(total * (1 - 1 / count))
 
 
-def _fit_confounds(problem: Problem, centred: Array, means: Array) -> tuple[Confounds, Array]:
+def remove_confounds(problem: Problem) -> tuple[Confounds, Array, Array, Array]:
+    """Also the nuisance basis, what is left of the weighted matrix, and its columns' lengths."""
+    centred, means, matrix_lengths = _centre(problem.matrix, problem.weights, problem.intercept)
     nuisance, nuisance_means, lengths = _centre(
         problem.nuisance, problem.weights, problem.intercept
     )
@@ -187,7 +186,9 @@ def _fit_confounds(problem: Problem, centred: Array, means: Array) -> tuple[Conf
     confounds = Confounds(
         problem.intercept, total, nuisance_means, means, lengths, right, values, left.T @ centred
     )
-    return confounds, left.T
+    if len(values):
+        centred -= left @ confounds.loadings
+    return confounds, left.T, centred, matrix_lengths
 
 
 def _span(columns: Array, lengths: Array, cutoff: float) -> tuple[Array, Array]:

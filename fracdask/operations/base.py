@@ -1,19 +1,24 @@
 """What the executor needs to know of an operation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from threading import RLock
+from typing import Any, NamedTuple, TypeVar, cast
 
 from fracdask.numerics.arrays import Array, Workspace
 from fracdask.operations.variables import Variable
 
 Outputs = dict[str, Array]
 Settings = dict[str, Any]
+Made = TypeVar("Made")
+
+_making = RLock()
 
 
 class Cost(NamedTuple):
     shared_bytes: int  # the factors and their working copies, once in each worker
+    thread_bytes: int  # scratch of each thread, whatever its tile
     work_bytes: int  # scratch for each target of a tile
     tile: int  # targets that are worked on at once
     flops: float  # for each target
@@ -47,6 +52,15 @@ class Operation(ABC):
     def constants(self) -> dict[str, tuple[tuple[str, ...], Array]]:
         """Variables of the result that are the same for all targets."""
         return {}
+
+    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """A working copy that the threads of one process share."""
+        made = self.__dict__.setdefault("_made", {})
+        if key not in made:
+            with _making:
+                if key not in made:
+                    made[key] = make()
+        return cast(Made, made[key])
 
     def __getstate__(self) -> dict[str, Any]:
         # Cached working copies are cheaper to rebuild than to send.

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -31,6 +30,10 @@ class RidgeOperation(Operation):
     precision: float  # of the targets as they are stored
 
     def __post_init__(self) -> None:
+        if self.keep == "compact" and not len(self.factors.rates):
+            raise InputError(
+                'No regressor varies, so there is nothing for keep="compact" to store.'
+            )
         largest = self.factors.alpha_unit
         smallest = largest / self.factors.condition_number**2
         if self.dtype == FLOAT32 and max(largest, 1 / smallest) > FLOAT32_ALPHA_RANGE:
@@ -71,7 +74,7 @@ class RidgeOperation(Operation):
                 out[variable.name][variable.at(some)] = exact[variable.name]
         return None if tallies[0] is None else np.sum(tallies, axis=0)  # type: ignore[arg-type]
 
-    @cached_property
+    @property
     def suits_float32(self) -> bool:
         values = self.levels.values
         tiny = (
@@ -79,17 +82,18 @@ class RidgeOperation(Operation):
         )
         return self.factors.condition_number <= FLOAT32_CONDITION_LIMIT and not tiny
 
-    @cached_property
-    def _kernels(self) -> dict[np.dtype, tuple[RidgeKernel, Expansion | None]]:
-        return {}
+    @property
+    def working_dtype(self) -> np.dtype:
+        return np.dtype(self.dtype) if self.suits_float32 else FLOAT64
 
     def kernel(self, dtype: np.dtype) -> tuple[RidgeKernel, Expansion | None]:
-        if dtype not in self._kernels:
+        def make() -> tuple[RidgeKernel, Expansion | None]:
             factors, expansion = self.factors, None
             if self.keep == "coef":
                 expansion = Expansion(factors.rates, factors.coef_map, self.solutions, dtype)
-            self._kernels[dtype] = RidgeKernel(factors, dtype, self.precision), expansion
-        return self._kernels[dtype]
+            return RidgeKernel(factors, dtype, self.precision), expansion
+
+        return self.once(dtype, make)
 
     @property
     def solutions(self) -> int:
@@ -118,7 +122,23 @@ class RidgeOperation(Operation):
         if self.keep == "coef":
             regressors = self.factors.coef_map.shape[1]
             variables.insert(0, Variable("coef", {**sizes, "regressor": regressors}, self.dtype))
+        if self.keep == "compact":
+            rotated = Variable(
+                "rotated", {"target": 1, "component": len(self.factors.rates)}, self.dtype
+            )
+            variables += [rotated, Variable("target_mean", {"target": 1}, self.dtype)]
         return variables
+
+    def constants(self) -> dict[str, tuple[tuple[str, ...], Array]]:
+        if self.keep != "compact":
+            return {}
+        with np.errstate(divide="ignore"):
+            eigenvalues = self.factors.alpha_unit / self.factors.rates
+        return {
+            "eigenvalue": (("component",), eigenvalues),
+            "coef_map": (("component", "regressor"), self.factors.coef_map),
+            "regressor_mean": (("regressor",), self.factors.confounds.matrix_means),
+        }
 
     def write_solution(
         self, projected: Projected, alphas: Array, out: Outputs, work: Workspace
@@ -127,6 +147,9 @@ class RidgeOperation(Operation):
         if expansion is not None:
             coef = out["coef"] if out["coef"].ndim == 3 else out["coef"][None]
             expansion(kernel.in_target_units(projected, work), alphas, coef, work)
+        elif self.keep == "compact":
+            out["rotated"][...] = kernel.in_target_units(projected, work).T
+            out["target_mean"][...] = projected.centred.mean
 
     def write_status(self, projected: Projected, out: Outputs) -> None:
         """The last step for a tile: it also blanks the targets that have no result."""
@@ -139,11 +162,9 @@ class RidgeOperation(Operation):
 
     @property
     def cost(self) -> Cost:
-        factors, itemsize = self.factors, np.dtype(self.dtype).itemsize
+        factors, itemsize = self.factors, self.working_dtype.itemsize
         (rank, regressors), samples = factors.coef_map.shape, len(factors.root_weights)
         shared = factors.basis.nbytes + factors.nuisance_basis.nbytes + factors.coef_map.nbytes
-        if not self.suits_float32:
-            itemsize = 8
         copies = (
             1 + bool(len(factors.nuisance_basis) or factors.unpenalised) + bool(factors.unpenalised)
         )
@@ -154,7 +175,8 @@ class RidgeOperation(Operation):
             values += self.solutions * (rank + 2 * regressors)
             flops += 2.0 * self.solutions * rank * regressors
         return Cost(
-            shared + (shared // 2 if itemsize == 4 else 0) + CACHED_BYTES,
+            shared + (shared // 2 if itemsize == 4 else 0),
+            CACHED_BYTES,
             int(values * itemsize),
             tile_width(samples, itemsize),
             flops,

@@ -26,8 +26,25 @@ DESCRIPTIONS = {
     "r2": "share of the variance that the regressors explain",
     "df": "effective degrees of freedom of the penalised part",
     "status": "outcome of the fit",
+    "cv_score": "held-out score, mean over folds; higher is better",
+    "cv_se": "standard error of cv_score across folds",
+    "best_fraction": "fraction that cross-validation chose",
+    "best_alpha": "penalty that cross-validation chose",
+    "cv_r2": "1 - held-out squared error / that of the model at fraction 0",
+    "rotated": "target's coordinate along each component of the design",
+    "eigenvalue": "eigenvalue of each component; infinite if it is unpenalised",
+    "coef_map": "coefficients for one unit along each component",
+    "target_mean": "mean of the target; 0 without an intercept",
+    "regressor_mean": "mean of the regressor; 0 without an intercept",
+    "prediction": "predicted value",
+    "correlation": "Pearson correlation of prediction and target",
+    "mse": "mean squared error",
 }
 EXTRA_ATTRIBUTES: dict[str, dict[str, Any]] = {
+    "cv_r2": {
+        "comment": "Optimistic, because the same folds chose the fraction. "
+        "Publish the result of fracdask.score on new data instead."
+    },
     "status": {
         "flag_values": [int(status) for status in Status],
         "flag_meanings": " ".join(status.name for status in Status),

@@ -81,7 +81,8 @@ def test_dry_run_writes_nothing(cli, inputs):
         (JOB + "model: !!python/object/apply:os.getcwd []\n", "not valid YAML"),
         (JOB + "model: &loop [*loop]\n", "aliases"),
         (JOB + "model: " + "[" * 500 + "]" * 500, "not valid YAML"),
-        ("design: design.csv\n", "targets: Field required"),
+        (JOB.replace("targets: y.zarr", ""), "`targets` is required"),
+        ("design: design.csv\n", "run: Field required"),
     ],
 )
 def test_a_mistake_is_one_message_and_status_2(cli, inputs, text, message):

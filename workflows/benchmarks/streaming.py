@@ -49,6 +49,10 @@ def only_io(client: Any, source: Path, out: Path, synced: bool) -> None:
     )
 
 
+def folder_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
 def run() -> None:
     design, values = regression(SAMPLES, REGRESSORS, TARGETS, "float32")
     with tempfile.TemporaryDirectory() as folder, fracdask.local_cluster(2) as client:
@@ -62,6 +66,12 @@ def run() -> None:
         theirs = timed(partial(recipe, design, source, out))
         ours = timed(partial(fracdask.fit, design, source, out=out, progress=False))
         print_row(work, "`map_blocks(fracridge)`", ours, theirs, 2.5)
+        full_bytes = folder_bytes(out)
+        compact = timed(
+            partial(fracdask.fit, design, source, out=out, keep="compact", progress=False)
+        )
+        smaller = f"{work}, compact ({full_bytes / folder_bytes(out):.1f}× smaller)"
+        print_row(smaller, "`map_blocks(fracridge)`", compact, theirs, 8)
         for synced, where in ((True, "the disk"), (False, "the page cache")):
             floor = timed(partial(only_io, client, source, out, synced))
             print_row(work, f"I/O alone, to {where}", ours, floor, 1 / 1.25)

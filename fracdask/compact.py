@@ -1,0 +1,99 @@
+"""Coefficients, built on demand from a compact result."""
+
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from fracdask.errors import InputError
+from fracdask.numerics.arrays import Array, Workspace
+from fracdask.numerics.expansion import Expansion, in_kernel_units
+from fracdask.numerics.fractions import alphas_for, length_shares
+from fracdask.operations.model import checked_levels
+from fracdask.operations.variables import attributes_of
+
+PARTS = ("rotated", "eigenvalue", "coef_map")
+BLOCK_BYTES = 2**23
+
+
+def is_compact(result: xr.Dataset) -> bool:
+    return all(name in result for name in PARTS)
+
+
+def alphas_of(result: xr.Dataset) -> xr.DataArray:
+    """The alpha of each solution, with the dimensions of `intercept`."""
+    alphas = result["best_alpha" if "best_alpha" in result else "alpha"].variable
+    return xr.DataArray(alphas.set_dims(dict(result["intercept"].sizes)))
+
+
+def with_coefficients(result: xr.Dataset) -> xr.Dataset:
+    """Add the lazy `coef`, in chunks of one level and one block of targets."""
+    alphas = alphas_of(result)
+    coef = _coefficients(result, alphas.data if alphas.ndim == 2 else alphas.data[None])
+    dims = (*alphas.dims, "regressor")
+    return result.assign(coef=(dims, coef if alphas.ndim == 2 else coef[0], attributes_of("coef")))
+
+
+def at_fractions(result: xr.Dataset, fractions: Any) -> xr.Dataset:
+    """Lazy `coef`, `intercept` and `alpha` at any fractions, from a compact result alone."""
+    if not (isinstance(result, xr.Dataset) and is_compact(result) and "target" in result.dims):
+        raise InputError(
+            'at_fractions needs a result of keep="compact", with its target dimension.'
+        )
+    levels, rotated = checked_levels(fractions, None).values, _rotated(result)
+    eigenvalues = result["eigenvalue"].to_numpy()
+    chunks = ((len(levels),), rotated.chunks[0])
+    alphas = rotated.T.map_blocks(
+        _solve, eigenvalues, levels, chunks=chunks, meta=np.empty((0, 0), rotated.dtype)
+    )
+    at_mean = (result["coef_map"] @ result["regressor_mean"]).to_numpy()[:, None]
+    intercept = result["target_mean"].data - _coefficients(result, alphas, at_mean)[..., 0]
+    kept = result[[*PARTS, "target_mean", "regressor_mean", "status"]]
+    sizes = ("fraction", "target")
+    solved = kept.drop_vars(["fraction", "alpha"], errors="ignore").assign(
+        alpha=(sizes, alphas, attributes_of("alpha")),
+        intercept=(sizes, intercept, attributes_of("intercept")),
+    )
+    solved.attrs = {**result.attrs, "fractions": levels.tolist()}
+    return with_coefficients(solved.assign_coords(fraction=levels))
+
+
+def _rotated(result: xr.Dataset) -> da.Array:
+    rotated = result["rotated"].transpose("target", "component")
+    if rotated.chunks is not None:
+        return rotated.data
+    width = max(64, BLOCK_BYTES // (result.sizes["regressor"] * rotated.dtype.itemsize))
+    return da.from_array(rotated.data, chunks=(width, -1), name=False)
+
+
+def _coefficients(result: xr.Dataset, alphas: Any, image: Any = None) -> da.Array:
+    rotated = _rotated(result)
+    image = result["coef_map"].data if image is None else image
+    inputs = [(alphas, (1, rotated.chunks[0])), (result["eigenvalue"].data, -1), (image, -1)]
+    alphas, eigenvalues, image = (
+        values.rechunk(chunks)
+        if isinstance(values, da.Array)
+        else da.from_array(values, chunks, name=False)
+        for values, chunks in inputs
+    )
+    return da.blockwise(
+        _expand, "ftr", rotated, "tc", alphas, "ft", eigenvalues, "c", image, "cr",
+        concatenate=True, meta=np.empty((0, 0, 0), rotated.dtype),
+    )  # fmt: skip
+
+
+def _expand(rotated: Array, alphas: Array, eigenvalues: Array, image: Array) -> Array:
+    dtype = rotated.dtype
+    rates, scaled = in_kernel_units(eigenvalues, alphas, dtype)
+    out = np.empty((*alphas.shape, image.shape[1]), dtype)
+    Expansion(rates, image, len(alphas), dtype)(rotated.T.copy(), scaled, out, Workspace())
+    return out
+
+
+def _solve(coordinates: Array, eigenvalues: Array, fractions: Array) -> Array:
+    rates, per_unit = in_kernel_units(eigenvalues, np.ones(1), np.dtype(np.float64))
+    size, work = np.abs(coordinates).max(axis=0, initial=0).astype(np.float64), Workspace()
+    unit_sized = np.ascontiguousarray(np.nan_to_num(coordinates / np.where(size > 0, size, 1)))
+    alphas = alphas_for(fractions, rates, length_shares(rates, unit_sized, work)[0], work)
+    return (alphas / per_unit + 0 * size).astype(coordinates.dtype)

@@ -1,0 +1,216 @@
+"""Score each level on held-out samples, choose one, and refit at it."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
+
+import numpy as np
+
+from fracdask.numerics.arrays import Array, Workspace
+from fracdask.numerics.folds import Fold
+from fracdask.numerics.fractions import fractions_at
+from fracdask.numerics.held_out import FoldValidator
+from fracdask.numerics.leave_one_out import (
+    ROWS_AT_ONCE,
+    TARGETS_AT_ONCE,
+    GeneralisedValidator,
+    LeaveOneOutValidator,
+    slack,
+    spare_samples,
+)
+from fracdask.numerics.ridge import FLOAT32_CONDITION_LIMIT, Projected, RidgeKernel
+from fracdask.numerics.scoring import MSE, Scores, Validator, choose, ratio
+from fracdask.operations.base import Cost, Outputs, Settings
+from fracdask.operations.ridge import FLOAT32, RidgeOperation
+from fracdask.operations.variables import STATUS, Variable
+
+# The whole path: from this share of the smallest eigenvalue to this multiple of the largest.
+PATH_ENDS = (1e-2, 1e3)
+PATH_STEPS_PER_DECADE, MOST_PATH_STEPS = 4, 80
+# An error below this share of the variance is mostly rounding in float32.
+NEARLY_PERFECT = 1e-3
+FLOAT32_LEVERAGE_LIMIT = 100
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidate(RidgeOperation):
+    method: str  # "folds", "loo" or "gcv"
+    folds: tuple[Fold, ...]
+    scoring: str
+    select: str
+    per_target: bool
+    whole_path: bool
+    shared_level: int | None = None  # once it is known
+
+    @property
+    def only_tallies(self) -> bool:
+        return not self.per_target and self.shared_level is None
+
+    def passes(self) -> Generator[Settings, Array | None, None]:
+        tally = yield {}
+        if tally is not None:
+            mean, by_fold = tally[:1].T.copy(), tally[1:]
+            se = (
+                by_fold.std(axis=0, ddof=1) / np.sqrt(len(by_fold))
+                if len(by_fold)
+                else 0 * tally[0]
+            )
+            strengths = self.levels.values * (-1 if self.levels.dim == "fraction" else 1)
+            level = choose(
+                mean, se[:, None].copy(), strengths[:, None].copy(), self.select == "1se"
+            )
+            yield {"shared_level": int(level[0])}
+
+    @property
+    def solution_sizes(self) -> dict[str, int]:
+        return {"target": 1}
+
+    @property
+    def variables(self) -> list[Variable]:
+        curve = {self.levels.dim: len(self.levels.values), "target": 1}
+        return [
+            *self.solution_variables,
+            *(
+                Variable(name, {"target": 1}, self.dtype)
+                for name in ("best_fraction", "best_alpha", "cv_r2")
+            ),
+            *(Variable(name, curve, self.dtype) for name in ("cv_score", "cv_se")),
+            *([Variable("fraction", curve, self.dtype)] * (self.levels.dim == "alpha")),
+            STATUS,
+        ]
+
+    @cached_property
+    def path(self) -> Array:
+        """The alphas that all targets try besides their levels. The last is the null model."""
+        if not self.whole_path:
+            return np.array([np.inf])
+        low, high = PATH_ENDS[0] / self.factors.condition_number**2, PATH_ENDS[1]
+        steps = min(MOST_PATH_STEPS, int(PATH_STEPS_PER_DECADE * np.log10(high / low)) + 1)
+        return np.append(np.geomspace(low, high, steps), np.inf)
+
+    @property
+    def candidates(self) -> int:
+        return len(self.levels.values) + len(self.path)
+
+    @cached_property
+    def suits_float32(self) -> bool:
+        # A correlation is a ratio of terms that both vanish as alpha grows.
+        if not super().suits_float32 or self.scoring == "correlation":
+            return False
+        if self.method == "loo":
+            left = slack(self.factors)
+            return bool(left[left > 0].min(initial=1) > 1 / FLOAT32_LEVERAGE_LIMIT)
+        if self.method == "gcv":
+            return not 0 < spare_samples(self.factors) < len(self.factors.root_weights) / 10
+        return all(
+            fold.leverage <= FLOAT32_LEVERAGE_LIMIT
+            and fold.rates.max(initial=0) <= FLOAT32_CONDITION_LIMIT**2
+            for fold in self.folds
+        )
+
+    def validator(self, kernel: RidgeKernel) -> Validator:
+        if self.method == "loo":
+            return LeaveOneOutValidator(kernel, self.candidates)
+        if self.method == "gcv":
+            return GeneralisedValidator(kernel)
+        return FoldValidator(kernel, self.folds, self.scoring)
+
+    def _candidates(self, kernel: RidgeKernel, work: Workspace, projected: Projected) -> Array:
+        levels = self.alphas(kernel, projected, work)
+        alphas = work("candidates", (self.candidates, levels.shape[1]), kernel.dtype)
+        alphas[: len(levels)], alphas[len(levels) :] = levels, self.path[:, None]
+        return alphas
+
+    def apply_tile(
+        self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace
+    ) -> tuple[Array, Array | None]:
+        kernel, _ = self.kernel(dtype)
+        validator = self.once(("validator", dtype), partial(self.validator, kernel))
+        centred = kernel.centre(targets, work)
+        projected, alphas, scores = validator.score(
+            centred, partial(self._candidates, kernel, work), work
+        )
+        doubtful, null = projected.doubtful, scores.error[-1]
+        if dtype == FLOAT32:
+            doubtful |= ~projected.constant & (
+                scores.error.min(axis=0) < NEARLY_PERFECT * np.maximum(null, centred.total)
+            )
+        tally = None
+        if self.only_tallies:
+            tally = self._tally(scores, centred.finite & ~projected.constant & ~doubtful)
+        else:
+            self._write_curves(projected, alphas, scores, out)
+            self._write_best(projected, alphas, scores, out, work)
+        self.write_status(projected, out)
+        return doubtful, tally
+
+    def _tally(self, scores: Scores, counted: Array) -> Array:
+        """Sums of scale-free scores over targets: the mean over folds, then each fold."""
+        null = -scores.mean[-1]
+        weights = (
+            ratio(np.ones(1), null, counted & (null > 0)) if self.scoring == MSE else 1.0 * counted
+        )
+        by_fold = [scores.by_fold(weights)] if self.select == "1se" else []
+        return np.vstack([scores.mean @ weights, *by_fold])[:, : len(self.levels.values)]
+
+    def _write_curves(
+        self, projected: Projected, alphas: Array, scores: Scores, out: Outputs
+    ) -> None:
+        levels, unit = slice(len(self.levels.values)), 1.0 * ~projected.constant
+        if self.scoring == MSE:
+            unit *= projected.centred.scale**2 / np.mean(self.factors.root_weights**2)
+        np.multiply(scores.mean[levels], unit, out=out["cv_score"])
+        np.multiply(scores.se[levels], unit, out=out["cv_se"])
+        if self.levels.dim == "alpha":
+            self.write_measure("fraction", alphas[levels], projected, out["fraction"])
+
+    def _write_best(
+        self, projected: Projected, alphas: Array, scores: Scores, out: Outputs, work: Workspace
+    ) -> None:
+        kernel, _ = self.kernel(alphas.dtype)
+        levels, every = self.levels.values, np.arange(alphas.shape[1])
+        if self.shared_level is None:
+            chosen = choose(scores.mean[:-1], scores.se[:-1], alphas[:-1], self.select == "1se")
+            if self.levels.dim == "fraction":
+                chosen[projected.constant] = levels.argmin()
+        else:
+            chosen = np.full(len(every), self.shared_level)
+        best = np.where(projected.constant, 0, alphas[chosen, every])[None]
+        listed = np.append(levels, np.full(len(self.path), np.nan))[chosen]
+        out["best_fraction"][...] = fractions_at(best, kernel.rates, projected.shares)[0]
+        self.write_measure("alpha", best[0], projected, out["best_alpha"])
+        exact = ~np.isnan(listed) & (self.levels.dim == "fraction" or ~projected.constant)
+        np.copyto(out[f"best_{self.levels.dim}"], listed, where=exact)
+        null = scores.error[-1]
+        defined = ~projected.constant & (null > projected.centred.rounding)
+        out["cv_r2"][...] = ratio(null - scores.error[chosen, every], null, defined)
+        out["intercept"][...] = kernel.summarise(projected, best, work).intercept[0]
+        self.write_solution(projected, best, out, work)
+
+    @property
+    def cost(self) -> Cost:
+        base, (rank, samples) = super().cost, self.factors.basis.shape
+        itemsize = self.working_dtype.itemsize
+        arrays = (getattr(fold, field.name) for fold in self.folds for field in fields(fold))
+        held = sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+        rows = len(self.factors.nuisance_basis) + rank + 1
+        shared = base.shared_bytes + held + held // 2 * (itemsize == 4)
+        shared += (
+            (1 + sum(len(f.rows) for f in self.folds if f.from_sums) // samples)
+            * rows
+            * samples
+            * itemsize
+        )
+        values = 3 * samples + 10 * rows + min(len(self.folds) * rows, 4 * samples)
+        values += (len(self.folds) + 24) * self.candidates
+        flops = 2 * (held // 8) + 10 * rank * self.candidates * max(len(self.folds), 1)
+        scratch = 0
+        if self.method == "loo":
+            flops += 2 * samples * min(rank, 40) * (rank + 2 * self.candidates)
+            scratch = 4 * self.candidates * TARGETS_AT_ONCE * (ROWS_AT_ONCE + rank) * itemsize
+        return base._replace(
+            shared_bytes=shared,
+            thread_bytes=base.thread_bytes + scratch,
+            work_bytes=base.work_bytes + values * itemsize,
+            flops=base.flops + flops,
+        )

@@ -1,0 +1,97 @@
+"""How well a fitted model predicts new samples, without forming the predictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fracdask.numerics.arrays import EPS64, Array, Workspace, column_lengths
+from fracdask.numerics.centring import centre
+from fracdask.numerics.factors import Problem, remove_confounds
+from fracdask.numerics.scoring import ratio
+from fracdask.operations.base import Cost, Outputs
+from fracdask.operations.linear_model import ApplyModel
+from fracdask.operations.variables import STATUS, Status, Variable
+
+SCORES = ("r2", "correlation", "mse")
+
+
+def scoring_geometry(problem: Problem) -> tuple[Array, dict[str, Any]]:
+    """The matrix that takes coefficients to a prediction's coordinates, and `Score`'s fields.
+
+    The last coordinate is along the mean, as far as the mean is not projected out.
+    """
+    roots = np.sqrt(problem.weights)
+    _, nuisance_basis, remainder, lengths = remove_confounds(replace(problem, intercept=True))
+    remainder[:, column_lengths(remainder) <= 64 * EPS64 * lengths] = 0
+    basis, triangle = np.linalg.qr(remainder)
+    mean = roots
+    if problem.nuisance.shape[1]:
+        confounds = remove_confounds(problem)[1]
+        mean = (roots - confounds.T @ (confounds @ roots)) * (not problem.intercept)
+    length = np.linalg.norm(mean)
+    probe = roots * mean / length if length > 1e-8 * np.linalg.norm(roots) else 0 * roots
+    fields = {
+        "root_weights": roots,
+        "nuisance_basis": nuisance_basis,
+        "basis": basis.T,
+        "mean_probe": probe,
+    }
+    return np.vstack([triangle, probe @ problem.matrix]), fields
+
+
+@dataclass(frozen=True, eq=False)
+class Score(ApplyModel):
+    """Its last input is the new targets."""
+
+    root_weights: Array
+    nuisance_basis: Array
+    basis: Array
+    mean_probe: Array
+    precision: float
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [*(Variable(name, self.sizes, self.dtype) for name in SCORES), STATUS]
+
+    def apply(self, inputs: Sequence[Array], out: Outputs, work: Workspace) -> None:
+        roots = self.root_weights.copy()
+        for tile, image in self.images(inputs, np.dtype(np.float64), work):
+            targets = inputs[-1][:, tile]
+            centred = centre(targets, roots, True, self.nuisance_basis, self.precision, work)
+            actual = (centred.values.T @ self.basis.T) * centred.scale[:, None]
+            predicted, total = image[..., :-1], centred.total * centred.scale**2
+            covariance = np.einsum("ftq,tq->ft", predicted, actual)
+            variance = np.einsum("ftq,ftq->ft", predicted, predicted)
+            offset = self._along_mean(targets, centred.mean) - image[..., -1]
+            offset -= self.mean_probe.sum() * inputs[0][:, tile].astype(np.float64)
+            error = np.maximum(total - 2 * covariance + variance, 0) + offset**2
+
+            varies, known = centred.total > centred.rounding, ~np.isnan(error)
+            spread = np.sqrt(variance) * np.sqrt(total)
+            scores = {
+                "r2": ratio(total - error, total, varies),
+                "correlation": ratio(covariance, spread, varies & (spread > 0)).clip(-1, 1),
+                "mse": error / (roots @ roots),
+            }
+            for name, values in scores.items():
+                np.atleast_2d(out[name])[:, tile] = np.where(known, values, np.nan)
+            status = np.where(varies, Status.ok, Status.constant)
+            out["status"][tile] = np.where(known.all(axis=0), status, Status.non_finite)
+
+    def _along_mean(self, targets: Array, mean: Array) -> Array:
+        if not len(self.nuisance_basis) or not self.mean_probe.any():
+            return self.mean_probe.sum() * mean
+        with np.errstate(invalid="ignore"):
+            return self.mean_probe @ targets + 0 * mean
+
+    @property
+    def cost(self) -> Cost:
+        base, (rank, samples) = super().cost, self.basis.shape
+        return base._replace(
+            shared_bytes=base.shared_bytes + self.basis.nbytes + self.nuisance_basis.nbytes,
+            work_bytes=base.work_bytes + 8 * (3 * samples + 2 * rank),
+            tile=448,
+            flops=base.flops + 2.0 * rank * samples,
+        )
