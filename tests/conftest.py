@@ -86,3 +86,9 @@ def cli(tmp_path, monkeypatch, capsys):
         return stopped.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def narrow_blocks(monkeypatch):
+    """Make every block one input chunk wide, so that small jobs have many."""
+    monkeypatch.setattr("fracdask.engine.plan._preferred_width", lambda *_: 250)

@@ -47,6 +47,7 @@ def local_cluster(
                 protocol="tcp://",
                 dashboard_address=LOOPBACK_DASHBOARD,
                 worker_dashboard_address=LOOPBACK_DASHBOARD,
+                preload=["fracdask.engine.worker_setup"],
                 silence_logs=logging.CRITICAL,
             ) as cluster,
             Client(cluster) as client,

@@ -12,8 +12,8 @@ from sklearn import linear_model
 import fracdask
 
 ALPHAS = np.logspace(0, 6, len(FRACTIONS))
-# The fastest of the settings from 500 to 20,000 targets and 1 to 20 alphas a batch.
-BATCHES = {"n_targets_batch": 2000, "n_alphas_batch": 20, "n_targets_batch_refit": 2000}
+# Within 10% of the best of 100 to 20,000 targets and 1 to 20 alphas a batch, on every shape.
+BATCHES = {"n_targets_batch": 2000, "n_alphas_batch": 10, "n_targets_batch_refit": 2000}
 
 
 def ridge_cv(design: Any, values: Any) -> None:

@@ -1,0 +1,154 @@
+"""Jobs that are killed, lose their workers or fill their disk."""
+
+import multiprocessing
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+from jobs import OPERATIONS, X, assert_finishes_as_undisturbed, done_blocks, store
+from servers import wait_until
+
+import fracdask
+from fracdask import FracdaskError, open_result
+from fracdask.engine import cluster, plan
+from fracdask.io.block_store import BlockStore
+
+
+def _driver(name, targets, out, started):
+    plan._preferred_width = lambda *_: 250
+    OPERATIONS[name](np.ones((40, 1)))  # loads the kernels
+    started.set()
+    OPERATIONS[name](targets, out=out, overwrite=True)
+
+
+@pytest.mark.usefixtures("narrow_blocks")
+def test_kill_9_of_the_driver_at_20_random_moments(tmp_path):
+    context, moments = multiprocessing.get_context("forkserver"), random.Random(0)
+    context.set_forkserver_preload(["fracdask.api", "distributed"])
+    targets, names, unfinished = store(tmp_path / "y", 40), ["fit", "compact", "cv", "shared"], 0
+    expected = {name: OPERATIONS[name](targets).compute() for name in names}
+    for attempt, name in enumerate(names * 5):
+        # The second half start by clearing a finished result.
+        out, started = tmp_path / f"{name}{min(attempt // 4, 2)}", context.Event()
+        driver = context.Process(target=_driver, args=(name, targets, out, started))
+        driver.start()
+        assert started.wait(60)
+        if attempt % 3:
+            wait_until(lambda: done_blocks(out) < 40 or not driver.is_alive())  # noqa: B023
+            blocks = moments.randint(1, 40)
+            wait_until(lambda: done_blocks(out) >= blocks or not driver.is_alive())  # noqa: B023
+        time.sleep(moments.uniform(0, 0.005 if attempt % 3 else 0.08))
+        driver.kill()
+        driver.join()
+        try:
+            assert_finishes_as_undisturbed(open_result(out), expected[name])
+        except FracdaskError:
+            unfinished += 1
+        assert_finishes_as_undisturbed(OPERATIONS[name](targets, out=out), expected[name])
+    assert unfinished >= 10
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("workers", [[], ["--workers", "2"]], ids=["threads", "processes"])
+def test_a_signal_stops_the_command_and_leaves_a_store_that_resumes(tmp_path, number, workers):
+    targets, out = store(tmp_path / "y", 100), tmp_path / "out"
+    np.save(tmp_path / "x.npy", X)
+    arguments = ["fit", tmp_path / "x.npy", targets, "--out", out, "--cv", "5", "--memory", "8MB"]
+    command = [sys.executable, "-m", "fracdask", *arguments, *workers]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as job:
+        wait_until(lambda: done_blocks(out) >= 3 or job.poll() is not None)
+        children = psutil.Process(job.pid).children(recursive=True)
+        # A terminal sends Ctrl-C to all of the command's processes.
+        (os.killpg if number == signal.SIGINT else os.kill)(job.pid, number)
+        error = job.communicate(timeout=60)[1]
+    assert (job.returncode, "Traceback" in error) == (128 + number, False), error
+    assert all(c.status() == psutil.STATUS_ZOMBIE for c in psutil.wait_procs(children, 2)[1])
+    with pytest.raises(FracdaskError, match="unfinished"):
+        open_result(out)
+    result = fracdask.fit_cv(X, targets, out=out)
+    assert result.encoding["reused_blocks"] >= 3
+    assert_finishes_as_undisturbed(result, fracdask.fit_cv(X, targets))
+
+
+@pytest.mark.usefixtures("narrow_blocks")
+def test_workers_arrive_late_die_and_are_all_replaced(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(cluster, "WAITING_NOTICE_SECONDS", 0)
+    monkeypatch.setattr(cluster, "BATCH_SECONDS", 0.05)
+    targets, out = store(tmp_path / "y", 200), tmp_path / "out"
+    expected = fracdask.fit_cv(X, targets)
+    with fracdask.local_cluster(0, memory="2GB") as client, ThreadPoolExecutor() as pool:
+        job = pool.submit(fracdask.fit_cv, X, targets, out=out, client=client)
+        wait_until(lambda: "waiting for workers" in caplog.text or job.done())
+        client.cluster.scale(2)
+        for victims in (1, 2):
+            client.wait_for_workers(2)
+            goal = done_blocks(out) + 5
+            wait_until(lambda: done_blocks(out) >= goal or job.done())  # noqa: B023
+            assert not job.done()
+            for nanny in list(client.cluster.workers.values())[:victims]:
+                os.kill(nanny.pid, signal.SIGKILL)
+            time.sleep(0.3)
+        assert_finishes_as_undisturbed(job.result(120), expected)
+
+
+def test_a_local_cluster_listens_on_loopback_only():
+    before = dict(os.environ)
+    with fracdask.local_cluster(1) as client:
+        processes = [psutil.Process(), *map(psutil.Process, client.run(os.getpid).values())]
+        sockets = [c for p in processes for c in p.net_connections() if c.status == "LISTEN"]
+        assert {connection.laddr.ip for connection in sockets} == {"127.0.0.1"}
+        if "MALLOC_TRIM_THRESHOLD_" not in before:
+            assert set(client.run(os.getenv, "MALLOC_TRIM_THRESHOLD_").values()) == {None}
+    assert dict(os.environ) == before
+
+
+@pytest.mark.usefixtures("narrow_blocks")
+def test_no_task_writes_after_a_failed_call_returns(tmp_path, client):
+    targets, out = store(tmp_path / "y", 200), tmp_path / "out"
+    (targets / "c/0/20").write_bytes(b"damaged")
+    with pytest.raises(FracdaskError, match="cannot be decoded"):
+        fracdask.fit(X, targets, out=out, client=client)
+    assert not any(
+        client.run(lambda: sum(a.running for a in cluster._activities.values())).values()
+    )
+    assert done_blocks(out) < 200
+
+
+@pytest.mark.usefixtures("narrow_blocks")
+def test_a_full_disk(tmp_path, need, monkeypatch):
+    targets, disk = store(tmp_path / "y", 20), tmp_path / "disk"
+    disk.mkdir()
+    mounted = subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], capture_output=True
+    )
+    need(mounted.returncode == 0, "mounting a small file system needs root")
+    try:
+        with pytest.raises(FracdaskError, match=r"needs 6.\d+ MiB.*4.00 MiB free"):
+            fracdask.fit(X, targets, out=disk / "out")
+        assert not list(disk.iterdir())
+        commit = BlockStore.commit
+
+        def filling(self, stage, block, *rest):
+            if block == 8:
+                subprocess.run(["dd", "if=/dev/zero", f"of={disk}/filler"], capture_output=True)
+            return commit(self, stage, block, *rest)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(BlockStore, "commit", filling)
+            with pytest.raises(FracdaskError, match="disk.*is full"):
+                OPERATIONS["fit"](targets, out=disk / "out")
+        (disk / "filler").unlink()
+        result = OPERATIONS["fit"](targets, out=disk / "out")
+        assert result.encoding["reused_blocks"] > 0
+        assert_finishes_as_undisturbed(result, OPERATIONS["fit"](targets))
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
