@@ -1,6 +1,7 @@
 """Run work on a `distributed` client, whose workers may come, die and be replaced."""
 
 import logging
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
@@ -139,7 +140,9 @@ class _Dispatch:
                 while load[worker] < per_thread * count and self.todo:
                     if per_thread > 1 and len(self.todo) < 4 * slots * self.batch_limit:
                         return
-                    self._submit(worker, min(self.batch_limit, -(-len(self.todo) // (2 * slots))))
+                    # Batches shrink towards the end, so that the workers finish together.
+                    share = math.ceil(len(self.todo) / (slots + 0.5))
+                    self._submit(worker, min(self.batch_limit, share))
                     load[worker] += 1
 
     def _submit(self, worker: str, size: int) -> None:

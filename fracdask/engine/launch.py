@@ -18,8 +18,13 @@ LOOPBACK_DASHBOARD = "127.0.0.1:0"
 LEAN_WORKERS = {
     # The default makes malloc return every large array to the system, and fault it in again.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
-    # It samples every thread 100 times a second, for a dashboard page.
+    # Otherwise each I/O thread's own heap keeps the chunks that it has freed.
+    "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 2,
+    # Dask's own diagnostics otherwise take a tenth of the cores that the workers share with them.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.worker.memory.monitor-interval": "500ms",
 }
 
 
@@ -34,7 +39,8 @@ def local_cluster(
         threads: Of each process.
         memory: The limit of each process. By default, an equal share of the machine's.
     """
-    nanny_variables = dask.config.get("distributed.nanny.pre-spawn-environ")
+    with dask.config.set(LEAN_WORKERS):
+        nanny_variables = list(dask.config.get("distributed.nanny.pre-spawn-environ"))
     before = {name: os.environ.get(name) for name in nanny_variables}
     try:
         with (

@@ -15,6 +15,8 @@ INTERPRETER_BYTES = 350 * 2**20
 # Input plus output of a block: few files and tasks, yet little to lose and to hold.
 STORED_BLOCK_BYTES = 48 * 2**20
 SENT_BLOCK_BYTES = 8 * 2**20
+# A fraction of a second, which is how long a stop or the last block keeps the others waiting.
+BLOCK_FLOPS = 4e10
 # Work below this is done sooner than a second thread starts.
 SMALL_JOB_FLOPS = 5e7
 # With this much work for each target, BLAS shares one tile between cores better than we would.
@@ -145,7 +147,7 @@ def _preferred_width(demand: Demand, resources: Resources, grain: int) -> int:
     moved = demand.output_bytes + sum(access.bytes_per_target for access in demand.inputs)
     sent = resources.on_cluster and not (demand.stored and all(a.copies for a in demand.inputs))
     width = (SENT_BLOCK_BYTES if sent else STORED_BLOCK_BYTES) // moved
-    width = max(width, demand.cost.tile)
+    width = max(min(width, int(BLOCK_FLOPS / demand.cost.flops)), demand.cost.tile)
     if slots > 1:
         width = min(width, max(-(-targets // (slots * BLOCKS_PER_THREAD)), demand.cost.tile))
     # Whole rounds of equal blocks, so that the threads finish together.

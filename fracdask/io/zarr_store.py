@@ -60,7 +60,9 @@ class WatchedStore(Store):
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        data = await asyncio.wrap_future(requests.submit(self._fetch, key, byte_range))
+        # Local reads share Zarr's few threads: each further thread keeps a heap of its own.
+        pool = None if self.location.is_local else requests
+        data = await asyncio.get_running_loop().run_in_executor(pool, self._fetch, key, byte_range)
         return None if data is None else prototype.buffer.from_array_like(data)  # type: ignore[arg-type]
 
     async def get_partial_values(

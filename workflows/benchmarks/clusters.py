@@ -59,29 +59,32 @@ def ten_million(folder: Path) -> None:
             plan = fracdask.dry_run(fracdask.fit_cv, design, source, out=folder / "plan")
             seconds[millions] = timed(partial(fracdask.fit_cv, design, source), folder / "out")
             peak = max(client.run(peak_memory).values())
-        print(
-            f"| {millions} million targets: a worker peaks at {peak / 1e6:.0f} MB; the plan says {plan.peak_memory / 1e6:.0f} MB |"
-        )
+        peaks = f"{peak / 1e6:.0f} MB; the plan says {plan.peak_memory / 1e6:.0f} MB"
+        print(f"| {millions} million targets: a worker peaks at {peaks} |")
     work = "`fit_cv`, 200 × 20 × 10 million, two workers of 1 GB"
     print_row(work, "10 × the time at 1 million", seconds[10], 10 * seconds[1], 1 / 1.15)
 
 
 def second_worker(folder: Path) -> None:
-    design, chunk = regression(3000, 500, 1000, "float32")
-    repeated(folder / "y.zarr", chunk, 200)
+    design, chunk = regression(1000, 500, 2000, "float32")
+    repeated(folder / "y.zarr", chunk, 150, compressors=None)
     seconds = {}
     for workers in (1, 2):
         with fracdask.local_cluster(workers):
             seconds[workers] = timed(
-                partial(fracdask.fit_cv, design, folder / "y.zarr"), folder / "out"
+                partial(fracdask.fit_cv, design, folder / "y.zarr", cv=10), folder / "out"
             )
     print_row(
-        "`fit_cv`, 3,000 × 500 × 200,000, two workers", "one worker", seconds[2], seconds[1], 1.8
+        "`fit_cv`, 10 folds, 1,000 × 500 × 300,000, two workers",
+        "one worker",
+        seconds[2],
+        seconds[1],
+        1.8,
     )
 
 
 def latency(folder: Path) -> None:
-    design, chunk = regression(1200, 1000, 1000, "float32")
+    design, chunk = regression(1000, 500, 2000, "float32")
     with Minio(folder / "s3") as server, fracdask.local_cluster(2):
         repeated("s3://lab/y.zarr", chunk, 150, storage_options=server.options)
         names = iter(range(100))
@@ -93,7 +96,7 @@ def latency(folder: Path) -> None:
         direct = best_time(partial(job, server.port), 2)
         with proxy(server.port, delay=0.05) as slow:
             delayed = best_time(partial(job, slow.server_port), 2)
-    work = "`fit_cv`, 1,200 × 1,000 × 150,000, S3 to S3, 50 ms added"
+    work = "`fit_cv`, 10 folds, 1,000 × 500 × 300,000, S3 to S3, 50 ms added"
     print_row(work, "no delay and no proxy", delayed, direct, 1 / 1.3)
 
 

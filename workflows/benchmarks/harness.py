@@ -60,7 +60,7 @@ def print_row(
     work: str, peer: str, ours: float, theirs: float, goal: float | None, share: float | None = None
 ) -> None:
     ratio = theirs / ours
-    verdict = "" if goal is None else f"{goal:g}×" + ("" if ratio >= goal else " MISSED")
+    verdict = "" if goal is None else f"{goal:.3g}×" + ("" if ratio >= goal else " MISSED")
     peak = "" if share is None else f"{share:.0%}"
     print(
         f"| {work} | {peer} | {ours:.3g} | {theirs:.3g} | {ratio:.3g}× | {verdict} | {peak} |",
