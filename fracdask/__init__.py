@@ -13,9 +13,13 @@ if TYPE_CHECKING:
     from fracdask.api import score as score
     from fracdask.compact import at_fractions as at_fractions
     from fracdask.design.design import Design as Design
+    from fracdask.design.runs import drift as drift
+    from fracdask.design.runs import lagged as lagged
     from fracdask.engine.launch import local_cluster as local_cluster
     from fracdask.errors import FracdaskError as FracdaskError
     from fracdask.errors import FracdaskWarning as FracdaskWarning
+    from fracdask.exporting.files import export as export
+    from fracdask.exporting.grids import to_grid as to_grid
     from fracdask.io.opening import open_targets as open_targets
     from fracdask.results import open_result as open_result
 
@@ -26,6 +30,10 @@ _MODULES = {
     "FracdaskWarning": "errors",
     "dry_run": "api",
     "fit": "api",
+    "to_grid": "exporting.grids",
+    "export": "exporting.files",
+    "drift": "design.runs",
+    "lagged": "design.runs",
     "at_fractions": "compact",
     "score": "api",
     "predict": "api",

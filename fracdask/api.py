@@ -44,7 +44,7 @@ def fit(
         alphas: Fixed penalties, instead of fractions.
         penalty: "ridge".
         keep: "coef", "compact" (the same `coef`, built lazily) or "scores" (no `coef`).
-        missing: For a target with NaN or infinity: "flag" it, or "raise".
+        missing: For a target with NaN or infinity: "flag" it, "drop" those samples, or "raise".
         out: The path or URL of a Zarr store. The same call with the same `out` resumes.
         client: A Dask client or scheduler address. By default the active client, or threads.
         memory: The budget of each worker, such as "2GB".

@@ -26,6 +26,12 @@ def _update(state: xxhash.xxh3_128, part: object) -> None:
     elif isinstance(part, np.ndarray):
         for first in range(0, len(part), 2**16):
             state.update("\0".join(map(str, part[first : first + 2**16])).encode() + b"\0")
+    elif hasattr(part, "tocsc"):
+        matrix = part.tocsc()
+        matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
+        _update(
+            state, [matrix.data, matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)]
+        )
     elif is_dataclass(part):
         _update(state, [getattr(part, field.name) for field in fields(part)])
     elif isinstance(part, dict):

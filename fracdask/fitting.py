@@ -15,13 +15,15 @@ from fracdask.errors import InputError
 from fracdask.io.opening import open_targets
 from fracdask.io.source import Coordinate
 from fracdask.jobs import Job
-from fracdask.numerics.arrays import precision_of
-from fracdask.numerics.folds import factor_folds
+from fracdask.numerics.arrays import precision_of, result_dtype
+from fracdask.numerics.factors import Problem, factor
+from fracdask.numerics.folds import Split, factor_folds
 from fracdask.numerics.scoring import SCORINGS
 from fracdask.operations.cross_validate import CrossValidate
 from fracdask.operations.fit import Fit
 from fracdask.operations.model import DEFAULT_FRACTIONS, Levels, checked_choice, checked_levels
 from fracdask.operations.ridge import RidgeOperation
+from fracdask.routes import Samples
 
 MOST_NAMED_COLLINEAR = 100
 SHARED_FRACTIONS = np.concatenate([[0.001, 0.003, 0.01, 0.03], DEFAULT_FRACTIONS])
@@ -44,26 +46,30 @@ class Fitting:
         self.model = {
             "penalty": checked_choice(penalty, "penalty", "ridge"),
             "keep": checked_choice(keep, "keep", "coef", "compact", "scores"),
-            "missing": checked_choice(missing, "missing", "flag", "raise"),
+            "missing": checked_choice(missing, "missing", "flag", "drop", "raise"),
         }
+        if (keep, missing) == ("compact", "drop"):
+            raise InputError(
+                'missing="drop" gives targets their own bases, which keep="compact" cannot store. '
+                'Use keep="coef".'
+            )
         self.design: Design = as_design(design)
         self.targets = open_targets(targets, storage_options=storage_options)
         self.aligned = self.targets.align(self.design.shape[0], self.design.samples)
 
-    def shared_fields(self) -> dict[str, Any]:
-        """The fields of a `RidgeOperation`. This factors the design."""
-        check_memory(
-            6 * self.design.problem.matrix.nbytes, "Factoring the design", "Use fewer regressors"
-        )
+    def shared_fields(self, problem: Problem) -> dict[str, Any]:
+        """The fields of a `RidgeOperation`. This factors the design, or its condensed rows."""
+        check_memory(48 * problem.matrix.size, "Factoring the design", "Use fewer regressors")
         return {
-            "factors": self.design.factors,
+            "factors": self.design.factors if problem is self.design.problem else factor(problem),
             "levels": self.levels,
             "keep": self.model["keep"],
             "dtype": result_dtype(self.targets.dtype),
             "precision": precision_of(self.targets.dtype),
+            "problem": problem if self.model["missing"] == "drop" else None,
         }
 
-    def job(self, name: str, build: Any, **options: Any) -> Job:
+    def job(self, name: str, build: Any, splits: list[Split], **options: Any) -> Job:
         levels, targets = self.levels, self.targets
         coords = {
             levels.dim: Coordinate((levels.dim,), levels.values),
@@ -79,9 +85,17 @@ class Fitting:
             **self.design.describe(),
             **targets.describe(self.aligned),
         }
-        readers = [self.aligned.columns]
-        locations = targets.source.locations
-        return Job(build, readers, coords, attrs, locations, bool(locations), self._describe)
+        return Job(
+            build,
+            Samples(self.design.problem, splits),
+            coords,
+            attrs,
+            aligned=self.aligned,
+            condensable=self.model["missing"] != "drop" and options.get("cv") != "loo",
+            locations=targets.locations,
+            named=bool(targets.source.locations),
+            describe=self._describe,
+        )
 
     def _describe(self, operation: RidgeOperation) -> dict[str, Any]:
         factors = operation.factors
@@ -93,13 +107,9 @@ class Fitting:
         }
 
 
-def result_dtype(stored: np.dtype) -> str:
-    return "float32" if np.result_type(stored, np.float32) == np.float32 else "float64"
-
-
 def fit_job(design: Any, targets: Any, *, fractions: Any, alphas: Any, **model: Any) -> Job:
     fitting = Fitting(design, targets, checked_levels(fractions, alphas), **model)
-    return fitting.job("fit", lambda: Fit(**fitting.shared_fields()))
+    return fitting.job("fit", lambda samples: Fit(**fitting.shared_fields(samples.problem)), [])
 
 
 def fit_cv_job(
@@ -135,13 +145,12 @@ def fit_cv_job(
             f'select="1se" needs a standard error, which {cause} does not give. Use "best".'
         )
 
-    def build() -> CrossValidate:
-        rank = min(problem.matrix.shape)
-        check_memory(
-            len(listed) * 24 * rank**2, f"Factoring {len(listed)} folds", 'Use fewer, or cv="loo"'
-        )
-        shared = fitting.shared_fields()
-        folds = factor_folds(problem, shared["factors"], listed, centred=scoring == "correlation")
+    def build(samples: Samples) -> CrossValidate:
+        rows, rank = samples.problem, min(problem.matrix.shape)
+        needed = 8 * rank * sum(2 * rank + len(test) for _, test in samples.splits)
+        check_memory(needed, f"Factoring {len(listed)} folds", 'Use fewer, or cv="loo"')
+        shared = fitting.shared_fields(rows)
+        folds = factor_folds(rows, shared["factors"], samples.splits, scoring == "correlation")
         return CrossValidate(**shared, method=method, folds=folds, **options)
 
     described = {
@@ -149,4 +158,4 @@ def fit_cv_job(
         "groups": int(groups is not None),
         "splits_digest": digest(listed),
     }
-    return fitting.job("fit_cv", build, **described, **options)
+    return fitting.job("fit_cv", build, listed, **described, **options)

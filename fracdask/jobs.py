@@ -1,9 +1,12 @@
 """Plan a job and run it, into memory or into a store."""
 
 import os
+import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,25 +28,33 @@ from fracdask.engine.workers import (
     resources_of,
     runner_for,
 )
-from fracdask.errors import FracdaskWarning, InputError
+from fracdask.errors import FracdaskWarning, InputError, ResourceError
 from fracdask.io.ancestry import refuse_overlap
 from fracdask.io.layout import FORMAT_VERSION, labelled
 from fracdask.io.location import Location
-from fracdask.io.result_store import ResultStore
+from fracdask.io.result_store import Contents, ResultStore, free_disk
 from fracdask.io.source import Coordinate
+from fracdask.io.targets import Aligned
+from fracdask.io.zscoring import ZScored
+from fracdask.numerics.arrays import result_dtype
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import OUTCOMES, Status, attributes_of
 from fracdask.results import open_result, presented
+from fracdask.routes import Condensed, Direct, FirstPass, Samples, Staged, prefers_sums
+from fracdask.units import size
 
 
 @dataclass(frozen=True)
 class Job:
     """Everything about a job but where and how it runs. Making one is cheap."""
 
-    build: Callable[[], Operation]  # factors the design
-    readers: Sequence[Reader]
+    build: Callable[[Samples], Operation]  # factors the design
+    samples: Samples
     coords: Mapping[str, Coordinate]
     attrs: Mapping[str, Any]  # the options and the inputs' identity
+    model_parts: Sequence[Reader] = ()
+    aligned: Aligned | None = None  # the targets, which are the last input
+    condensable: bool = False  # whether the operation needs only sums over samples
     locations: Sequence[Location] = ()
     named: bool = False  # whether paths identify all inputs
     describe: Callable[[Any], Mapping[str, Any]] = field(default=lambda operation: {})
@@ -78,29 +89,80 @@ class Prepared:
 
     def __init__(self, job: Job, run: Run, client: Any) -> None:
         self.job, self.run, self.client = job, run, client
-        resources = resources_of(client, parse_memory(run.memory))
+        self.resources = resources_of(client, parse_memory(run.memory))
+        self.out = None if run.out is None else Location(run.out, run.storage_options)
         self.store = None
-        if run.out is not None:
-            out = Location(run.out, run.storage_options)
-            refuse_overlap(out, job.locations, job.readers if run.overwrite else None)
-            self.store = ResultStore(out, job.fingerprint, run.overwrite)
-        store = self.store
-        self.operation = (store and store.operation()) or job.build()
+        if self.out is not None:
+            inputs = (job.model_parts, job.aligned and job.aligned.columns)
+            refuse_overlap(self.out, job.locations, inputs if run.overwrite else None)
+            self.store = ResultStore(self.out, job.fingerprint, run.overwrite)
+        self.route = self._first_route()
+        if self.route is not None and (condenser := self.route.condenser) is not None:
+            self.operation = job.build(Samples(condenser.problem, condenser.splits))
+        else:
+            self.operation = (self.store and self.store.operation()) or job.build(job.samples)
+        self.plan = self._plan_or_stage()
+        self._check_space()
+
+    def _first_route(self) -> Direct | None:
+        job = self.job
+        if job.aligned is None:
+            return None
+        direct = Direct(job.aligned.columns)
+        if (
+            job.condensable
+            and job.aligned.runs is None
+            and prefers_sums(direct, job.samples, self.resources)
+        ):
+            return Condensed.if_it_fits(direct.columns, job.samples, self.resources) or direct
+        return direct
+
+    def _plan_or_stage(self) -> Plan:
+        route = self.route
+        if route is None or route.condenser is not None or route.access.grain == 1:
+            return self._plan()
+        try:
+            if not route.is_wasteful(plan := self._plan()):
+                return plan
+        except ResourceError:
+            pass
+        self.route = Staged(route.columns, self.resources, self.out)
+        return self._plan()
+
+    def _plan(self) -> Plan:
+        job, store, route = self.job, self.store, self.route
         demand = Demand(
             job.targets,
-            [reader.access for reader in job.readers],
+            [reader.access for reader in self._readers(route)],
             sum(variable.bytes_per_target for variable in self.operation.variables),
             self.operation.cost,
             stored=store is not None,
-            remote_store=store is not None and not store.location.is_local,
+            remote_store=self.out is not None and not self.out.is_local,
+            held_bytes=0 if route is None else route.held,
         )
         width = store.resumed.block_width if store and store.resumed else None
-        self.plan = make_plan(demand, resources, width)
-        if store is None:
+        plan = make_plan(demand, self.resources, width)
+        return plan if route is None else route.adjusted(plan)
+
+    def _readers(self, targets: Any) -> list[Reader]:
+        aligned = self.job.aligned
+        if aligned is not None and aligned.runs is not None:
+            targets = ZScored(targets, aligned.runs, result_dtype(aligned.columns.source.dtype))
+        return [*self.job.model_parts, *([] if aligned is None else [targets])]
+
+    def _check_space(self) -> None:
+        plan, folder = self.plan, Path(tempfile.gettempdir())
+        if self.store is None:
             remedy = 'Give `out` to store it, or keep less with keep="compact" or "scores"'
-            check_memory(self.plan.result_bytes, "The result", remedy)
+            check_memory(plan.result_bytes, "The result", remedy)
         else:
-            store.check_disk(self.plan.bytes_written)
+            self.store.check_disk(plan.bytes_written, plan.scratch_bytes)
+        in_store = self.out is not None and (self.out.is_local or self.resources.on_cluster)
+        if plan.scratch_bytes and not in_store and plan.scratch_bytes > free_disk(folder):
+            raise ResourceError(
+                f"The job needs {size(plan.scratch_bytes)} of scratch files, but {folder} has "
+                f"{size(free_disk(folder))} free. Set TMPDIR to a larger disk, or give `out` on one."
+            )
 
     def execute(self) -> xr.Dataset:
         job, operation = self.job, self.operation
@@ -120,7 +182,11 @@ class Prepared:
             }
             result = presented(frame.assign(arrays).assign_attrs(_outcome(totals), complete=1))
         else:
-            with self.store.claimed(operation, frame, blocks, job.named) as claim:
+            # Condensed rows repeat only up to a rotation, so their factors serve one run.
+            reusable = self.route is None or self.route.condenser is None
+            with self.store.claimed(
+                Contents(operation, frame, blocks, job.named, reusable)
+            ) as claim:
                 totals = self._fill(claim.sink, blocks)
                 claim.finish(_outcome(totals))
             result = open_result(self.store.location.url, storage_options=self.run.storage_options)
@@ -129,12 +195,18 @@ class Prepared:
         return result
 
     def _fill(self, sink: Sink, blocks: Blocks) -> Totals:
-        feed = Feed(tuple(self.job.readers), blocks, self.plan.depth, digested=sink.durable)
         runner = runner_for(self.client, self.plan.threads)
         refuse = self.job.attrs.get("missing") == "raise"
-        with Progress(self.run.progress) as progress:
+        with Progress(self.run.progress) as progress, ExitStack() as stack:
+            first_pass = FirstPass(runner, progress)
+            targets = self.route and stack.enter_context(
+                self.route.reader(first_pass, blocks, self.out)
+            )
+            feed = Feed(tuple(self._readers(targets)), blocks, self.plan.depth, sink.durable)
             try:
-                return Executor(feed, sink, runner, progress, refuse).execute(self.operation)
+                totals = Executor(feed, sink, runner, progress, refuse).execute(self.operation)
+                totals.absent_chunks += first_pass.absent_chunks
+                return totals
             except NonFiniteTargetError as error:
                 label = self.job.coords["target"].values[error.args[0]]
                 raise InputError(

@@ -40,7 +40,12 @@ def as_labels(index: pd.Index | None) -> pd.Index | None:
 
 
 def positions(
-    wanted: pd.Index, found: pd.Index, what: str, sides: tuple[str, str], spare_ok: bool = False
+    wanted: pd.Index,
+    found: pd.Index,
+    what: str,
+    sides: tuple[str, str],
+    spare_ok: bool = False,
+    hint: str = "",
 ) -> Array | None:
     """Where each wanted label is among the found ones; None if they are already in that order."""
     wanted, found = _comparable(wanted, found)
@@ -63,6 +68,7 @@ def positions(
     if problems:
         raise InputError(
             f"The {what} labels differ: {'; '.join(problems)}. Give both sides the same {what}s."
+            + hint
         )
     return found.get_indexer(wanted)
 

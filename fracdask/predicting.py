@@ -1,6 +1,8 @@
 """From the arguments of `predict` and `score` to a job."""
 
+import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,17 +15,19 @@ from fracdask.digests import digest
 from fracdask.engine.protocols import Access, ReadLog
 from fracdask.errors import InputError, a_few
 from fracdask.io.columns import Columns
+from fracdask.io.formats.cf import coordinates_of
+from fracdask.io.joining import same_geometry
 from fracdask.io.location import Location
 from fracdask.io.opening import open_targets
 from fracdask.io.source import Coordinate
 from fracdask.io.targets import Aligned
-from fracdask.io.zarr_source import coordinates_of
 from fracdask.jobs import Job
 from fracdask.labels import as_labels, positions
 from fracdask.numerics.arrays import Array, precision_of
 from fracdask.operations.predict import Predict
 from fracdask.operations.score import Score, scoring_geometry
 from fracdask.results import open_result
+from fracdask.routes import Samples
 
 
 @dataclass(frozen=True)
@@ -112,7 +116,16 @@ class Model:
             **attrs,
         }
         readers = [ModelPart(values) for values in arrays]
-        return Job(build, readers, kept | coords, attrs, self.locations, named=bool(self.locations))
+        samples, locations = Samples(self.design.problem, []), self.locations
+        return Job(
+            build,
+            samples,
+            kept | coords,
+            attrs,
+            readers,
+            locations=locations,
+            named=bool(locations),
+        )
 
 
 def predict_job(result: Any, design: Any, *, storage_options: Any) -> Job:
@@ -122,7 +135,9 @@ def predict_job(result: Any, design: Any, *, storage_options: Any) -> Job:
         ("sample",), pd.RangeIndex(model.design.shape[0]) if labels is None else labels
     )
     return model.job(
-        "predict", lambda: Predict(**model.fields(model.design.problem.matrix)), {"sample": samples}
+        "predict",
+        lambda _: Predict(**model.fields(model.design.problem.matrix)),
+        {"sample": samples},
     )
 
 
@@ -130,20 +145,37 @@ def score_job(result: Any, design: Any, targets: Any, *, storage_options: Any) -
     model = Model(result, design, storage_options)
     opened = open_targets(targets, storage_options=storage_options)
     aligned = opened.align(model.design.shape[0], model.design.samples)
+    _check_same_grid(model.result["target"].attrs, aligned.coords["target"].attrs)
     columns = _match_targets(model.result.get_index("target"), aligned)
 
-    def build() -> Score:
-        matrix, geometry = scoring_geometry(model.design.problem)
+    def build(samples: Samples) -> Score:
+        matrix, geometry = scoring_geometry(samples.problem)
         return Score(**model.fields(matrix), **geometry, precision=precision_of(opened.dtype))
 
     job = model.job("score", build, {}, **opened.describe(aligned))
-    locations = opened.source.locations
     return replace(
         job,
-        readers=[*job.readers, columns],
-        locations=[*job.locations, *locations],
-        named=job.named and bool(locations),
+        aligned=aligned._replace(columns=columns),
+        condensable=True,
+        locations=[*job.locations, *opened.locations],
+        named=job.named and bool(opened.source.locations),
     )
+
+
+def _check_same_grid(*attrs: Mapping[str, Any]) -> None:
+    """Targets that are known only by their place in a grid need the same grid."""
+    fitted, given = (json.loads(own.get("grid", "{}")) for own in attrs)
+    if (
+        fitted
+        and given
+        and min(len(fitted["dims"]), len(given["dims"])) + bool(fitted["geometry"]) > 1
+    ):
+        same = all(fitted[key] == given[key] for key in ("shape", "labels"))
+        if not same or not same_geometry(fitted["geometry"], given["geometry"]):
+            raise InputError(
+                f"The new data's grid {given['shape']} is not the result's {fitted['shape']}, in "
+                "shape, labels or affine. Bring them onto one grid."
+            )
 
 
 def _match_targets(fitted: pd.Index, aligned: Aligned) -> Columns:

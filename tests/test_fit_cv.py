@@ -17,7 +17,7 @@ from sklearn import model_selection as splitters
 from sklearn.linear_model import RidgeCV
 
 from fracdask import Design, FracdaskError, FracdaskWarning, fit, fit_cv, score
-from fracdask.io.zarr_source import ZarrSource
+from fracdask.io.formats.zarr import ZarrSource
 
 MSE = "neg_mean_squared_error"
 FRACTIONS = [0.3, 1, 0.02, 0, 0.8]
@@ -350,3 +350,12 @@ def test_refused_before_any_computing(rng, model, message):
     with pytest.raises(FracdaskError, match=message):
         fit_cv(design, rng.normal(size=12), **model)
     assert "factors" not in vars(design)
+
+
+@pytest.mark.parametrize("mean", [3, 10, 30, 100])
+def test_float32_scores_without_an_intercept_survive_a_large_mean(rng, mean):
+    matrix = rng.normal(size=(200, 6)) + 3
+    values = (targets_for(rng, matrix) + mean).astype("float32")
+    check_against_refits(
+        matrix, values, {"intercept": False}, list(splitters.KFold(5).split(matrix))
+    )

@@ -44,7 +44,7 @@ class Section(BaseModel):
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
         keys = list(cls.model_fields)
-        if isinstance(given, str) and keys[0] in ("matrix", "source"):
+        if isinstance(given, str | list) and keys[0] in ("matrix", "source"):
             return {keys[0]: given}
         if given is None:
             return {}
@@ -64,12 +64,18 @@ class DesignSection(Section):
     sample_weight: Place | list[float] | None = None
     penalty_weights: list[float] | dict[str | int, float] | None = None
     tol: float | None = None
+    runs: Place | list[int | str] | None = None
+    lags: list[int] | None = None
+    drift: int | None = None
 
 
 class TargetsSection(Section):
-    source: Place
+    source: Place | list[Place]
     variable: str | None = None
     sample_dim: int | str | None = None
+    mask: Place | None = None
+    annotations: list[str] = []
+    zscore: bool = False
     storage_options: dict[str, Any] | None = Field(default=None, repr=False)
 
 
@@ -123,6 +129,7 @@ class RunSection(Section):
     memory: str | int | None = None
     overwrite: bool = False
     progress: bool | None = None
+    export: dict[str, Place] = {}
     storage_options: dict[str, Any] | None = Field(default=None, repr=False)
 
     @model_validator(mode="after")

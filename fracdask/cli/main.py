@@ -19,8 +19,15 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-DesignPath = Annotated[str, Argument(help="A table or .npy file: samples × regressors.")]
-TargetsPath = Annotated[str, Argument(help="The path or URL of the targets.")]
+DesignPath = Annotated[str, Argument(help="A table, .npy or .mat file: samples × regressors.")]
+TargetsPath = Annotated[list[str], Argument(help="Paths or URLs, joined along samples.")]
+Mask = Annotated[str | None, Option(help="A file that is non-zero at the targets to use.")]
+Annotations = Annotated[str | None, Option(help="Numeric columns that describe a table's rows.")]
+Runs = Annotated[str | None, Option(help="Run labels, FILE:COLUMN. By default each file is a run.")]
+Lags = Annotated[str | None, Option(help="Delay the design within runs, such as 0,1,2.")]
+Drift = Annotated[int | None, Option(help="Project out polynomials of this degree in each run.")]
+ZScore = Annotated[bool, Option("--zscore", help="Standardise each target within each run.")]
+Exports = Annotated[list[str] | None, Option(help="Also write VARIABLE=FILE. May be repeated.")]
 ResultPath = Annotated[str, Argument(help="The path or URL of a result.")]
 Out = Annotated[str, Option(help="The result store. The same command again resumes it.")]
 Nuisance = Annotated[str | None, Option(help="A table of columns to project out.")]
@@ -33,7 +40,7 @@ SampleDim = Annotated[str | None, Option(help="The name or number of the sample 
 Workers = Annotated[int | None, Option(min=1, help="Start this many local worker processes.")]
 Address = Annotated[str | None, Option(help="The address of a Dask scheduler.")]
 Memory = Annotated[str | None, Option(help="The budget of each worker, such as 2GB.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the result at --out.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
 ShowProgress = Annotated[bool | None, Option(help="Show a bar. By default, on a terminal.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan, and do nothing.")]
 
@@ -74,7 +81,7 @@ def fit(
     ] = None,
     alphas: Annotated[str | None, Option(help="Fixed penalties, instead of fractions.")] = None,
     keep: Annotated[str, Option(help="coef, compact or scores.")] = "coef",
-    missing: Annotated[str, Option(help="For targets with NaN: flag or raise.")] = "flag",
+    missing: Annotated[str, Option(help="For targets with NaN: flag, drop or raise.")] = "flag",
     cv: Annotated[str | None, Option(help="Cross-validate: a number of folds, loo or gcv.")] = None,
     groups: Annotated[
         str | None, Option(help="Folds keep these together: FILE or FILE:COLUMN.")
@@ -97,6 +104,13 @@ def fit(
     tol: Annotated[float | None, Option(help="Relative cut-off for singular values.")] = None,
     variable: VariableName = None,
     sample_dim: SampleDim = None,
+    mask: Mask = None,
+    annotations: Annotations = None,
+    runs: Runs = None,
+    lags: Lags = None,
+    drift: Drift = None,
+    zscore: ZScore = False,
+    export: Exports = None,
     workers: Workers = None,
     client: Address = None,
     memory: Memory = None,
@@ -113,6 +127,9 @@ def predict(
     result: ResultPath,
     design: DesignPath,
     out: Out,
+    runs: Runs = None,
+    lags: Lags = None,
+    export: Exports = None,
     workers: Workers = None,
     client: Address = None,
     memory: Memory = None,
@@ -135,6 +152,13 @@ def score(
     sample_weight: SampleWeight = None,
     variable: VariableName = None,
     sample_dim: SampleDim = None,
+    mask: Mask = None,
+    annotations: Annotations = None,
+    runs: Runs = None,
+    lags: Lags = None,
+    drift: Drift = None,
+    zscore: ZScore = False,
+    export: Exports = None,
     workers: Workers = None,
     client: Address = None,
     memory: Memory = None,
@@ -163,6 +187,33 @@ def info(result: ResultPath) -> None:
     print(describe_store(result))
 
 
+@app.command(name="export")
+def export_variable(
+    result: ResultPath,
+    variable: Annotated[str, Argument(help="Such as coef, r2 or best_fraction.")],
+    file: Annotated[Path, Argument(help=".nii.gz, .dscalar.nii, .csv, .tsv or .parquet.")],
+    fraction: Annotated[str | None, Option(help="Only these, such as 0.3,1.")] = None,
+    alpha: Annotated[str | None, Option(help="Only these, for a fit at fixed alphas.")] = None,
+    regressor: Annotated[list[str] | None, Option(help="Only this one. May be repeated.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write one variable as a map or a table."""
+    from fracdask.exporting.files import export
+
+    wanted = {
+        "fraction": fraction and _numbers(fraction),
+        "alpha": alpha and _numbers(alpha),
+        "regressor": regressor,
+    }
+    export(
+        result,
+        variable,
+        file,
+        overwrite=overwrite,
+        **{dim: labels for dim, labels in wanted.items() if labels},
+    )
+
+
 def _run_options(options: dict[str, Any]) -> None:
     from fracdask.cli.job_file import from_options
     from fracdask.cli.running import run_job_file
@@ -186,6 +237,12 @@ def _weights(text: str) -> list[float] | dict[str, float]:
     return {name.strip(): _numbers(weight)[0] for name, _, weight in pairs}
 
 
+def _exports(pairs: list[str]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise InputError("--export takes VARIABLE=FILE, such as r2=r2.nii.gz.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
 def _number_or_name(text: str) -> int | str:
     return int(text) if text.removeprefix("-").isdecimal() else text
 
@@ -196,6 +253,9 @@ _PARSERS: dict[str, Any] = {
     "penalty_weights": _weights,
     "sample_dim": _number_or_name,
     "cv": _number_or_name,
+    "lags": _numbers,
+    "annotations": lambda text: text.split(","),
+    "export": _exports,
 }
 
 

@@ -5,21 +5,30 @@ from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter
 from typing import Any
 
-import fracdask
+import numpy as np
+import xarray as xr
+
 from fracdask.api import dry_run, fit, fit_cv, predict, score
-from fracdask.cli.job_file import ClusterSection, JobFile, RunSection
+from fracdask.cli.job_file import ClusterSection, DesignSection, JobFile, RunSection
 from fracdask.cli.summary import closing_summary
+from fracdask.design.design import Design
+from fracdask.design.runs import drift, lagged, rows_of_runs
 from fracdask.engine.launch import local_cluster, queue_cluster
 from fracdask.engine.plan import Resources
 from fracdask.engine.threads import core_count
 from fracdask.engine.workers import SHARE_OF_LIMIT, machine_memory, parse_memory
+from fracdask.exporting.files import check_export, export
+from fracdask.io.opening import open_targets
+from fracdask.io.targets import Targets
 
 
 def run_job_file(job: JobFile, only_plan: bool) -> str:
     """Return the text to print."""
     started = perf_counter()
     operation, inputs, options = _call(job)
-    options |= job.run.model_dump(exclude={"cluster"})
+    options |= job.run.model_dump(exclude={"cluster", "export"})
+    for variable, path in job.run.export.items():
+        check_export(variable, path, job.run.overwrite)
     if only_plan or job.run.cluster:
         # Mistakes are reported before any worker is started or queued.
         expected = {"client": _expected(job.run.cluster)} if job.run.cluster else {}
@@ -28,18 +37,40 @@ def run_job_file(job: JobFile, only_plan: bool) -> str:
             return str(plan)
     with _client(job.run) as client:
         result = operation(*inputs, **options | {"client": client})
-    return closing_summary(result, perf_counter() - started)
+        for variable, path in job.run.export.items():
+            whole = result.to_dataset() if isinstance(result, xr.DataArray) else result
+            export(whole, variable, path, overwrite=job.run.overwrite)
+    return closing_summary(result, perf_counter() - started, list(job.run.export.values()))
 
 
 def _call(job: JobFile) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
-    inputs: list[Any] = [fracdask.Design(**job.design.model_dump())]
+    targets = None
     if job.targets is not None:
-        opening = job.targets.model_dump()
+        opening = job.targets.model_dump(exclude={"zscore"})
         opening["storage_options"] = job.targets.storage_options or job.run.storage_options
-        inputs.append(fracdask.open_targets(**opening))
+        opening["zscore_runs"] = job.targets.zscore and (job.design.runs or True)
+        targets = open_targets(**opening)
+    inputs: list[Any] = [_design(job.design, targets), *([] if targets is None else [targets])]
     if job.model.result is not None:
         return predict if job.targets is None else score, [job.model.result, *inputs], {}
     return fit_cv if job.model.cross_validates else fit, inputs, job.model.arguments()
+
+
+def _design(section: DesignSection, targets: Targets | None) -> Design:
+    options = section.model_dump(exclude={"runs", "lags", "drift"})
+    if section.lags is None and section.drift is None:
+        return Design(**options)
+    plain = Design(section.matrix, nuisance=section.nuisance)
+    runs: Any = section.runs
+    if runs is None:
+        samples = plain.shape[0]
+        runs = np.ones(samples, int) if targets is None else targets.runs(samples, plain.samples)
+    if section.lags is not None:
+        options["matrix"] = lagged(section.matrix, section.lags, runs)
+    if section.drift is not None:
+        rows_of_runs(runs, plain.shape[0])
+        options["nuisance"] = np.hstack([plain.problem.nuisance, drift(runs, section.drift)])
+    return Design(**options)
 
 
 def _expected(cluster: ClusterSection) -> Resources:

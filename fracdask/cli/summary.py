@@ -1,7 +1,7 @@
 """What the commands print about a result."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,9 @@ def _outcome(attrs: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def closing_summary(result: xr.Dataset | xr.DataArray, seconds: float) -> str:
+def closing_summary(
+    result: xr.Dataset | xr.DataArray, seconds: float, exported: Sequence[str] = ()
+) -> str:
     blocks, reused = result.encoding["blocks"], result.encoding["reused_blocks"]
     done = f"{result.sizes['target']:,} targets in {seconds:.1f} s"
     return _table(
@@ -56,6 +58,7 @@ def closing_summary(result: xr.Dataset | xr.DataArray, seconds: float) -> str:
             + (f" ({reused:,} of {blocks:,} blocks were already there)" if reused else ""),
             **_outcome(result.attrs),
             "Result": result.encoding["source"],
+            "Exported": ", ".join(exported),
         }
     )
 

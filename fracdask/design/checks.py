@@ -11,6 +11,8 @@ from fracdask.numerics.factors import Problem
 
 # Squares of values, and their ratios, must stay inside float64.
 LARGEST_VALUE = 1e60
+# A larger matrix is used where it lies, and must not change while its design is in use.
+LARGEST_COPY = 2**24
 
 
 def checked_problem(
@@ -83,12 +85,14 @@ def real_array(values: Any, what: str) -> Array:
 
 
 def checked_matrix(matrix: Any, what: str, names: Sequence[Any] | None) -> tuple[Array, float]:
-    """A finite float64 copy with two axes, and the precision that it was given in."""
+    """A finite matrix, and the precision that it was given in."""
     given = real_array(matrix, what)
     if given.ndim not in (1, 2):
         raise InputError(f"The {what} must be (sample, column), but its shape is {given.shape}.")
-    values = np.array(given[:, None] if given.ndim == 1 else given, np.float64, order="C")
-    largest = max(values.max(initial=0), -values.min(initial=0))
+    values = given[:, None] if given.ndim == 1 else given
+    if values.size <= LARGEST_COPY:
+        values = np.array(values, np.float64, order="C")
+    largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
     if not np.isfinite(largest):
         bad = ~np.isfinite(values)
         row, column = np.unravel_index(bad.argmax(), bad.shape)

@@ -13,6 +13,7 @@ from time import monotonic, sleep
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+import dask.config
 from distributed import Client, Future, KilledWorker
 
 from fracdask.engine.protocols import Report, Shipped, Work
@@ -109,9 +110,14 @@ class _Dispatch:
         self.batch_limit = FIRST_BATCH
         self.root = self._submit_root()
 
+    def _submit_quietly(self, *arguments: Any, **options: Any) -> Future:
+        # Dask's advice on large graphs is to scatter, which does not survive a worker's death.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+            return self.client.submit(*arguments, **options)
+
     def _submit_root(self) -> Future:
         # A task, not scattered data, so that Dask can rebuild it when its holders die.
-        return self.client.submit(
+        return self._submit_quietly(
             _load, self.work.for_workers(), key=f"fracdask-load-{uuid4().hex}"
         )
 
@@ -151,7 +157,7 @@ class _Dispatch:
         if not inputs:
             items += [self.todo.popleft() for _ in range(size - 1)]
         shipped = {items[0]: inputs}
-        future = self.client.submit(
+        future = self._submit_quietly(
             _process,
             self.root,
             self.run,

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fracdask.engine.protocols import Receipt, Report
+from fracdask.engine.protocols import Receipt, Report, same
 from fracdask.numerics.arrays import Workspace
 from fracdask.operations.base import Operation, Outputs
 from fracdask.operations.variables import Variable
@@ -50,12 +50,8 @@ class MemorySink:
                 self.arrays[variable.name][variable.at(span)] = report.outputs[variable.name]
 
     def for_workers(self, operation: Operation) -> tuple["MemorySink", Callable[[], Operation]]:
-        return MemorySink(), partial(_itself, operation)
+        return MemorySink(), partial(same, operation)
 
 
 def _empty(operation: Operation, targets: int) -> Outputs:
     return {v.name: np.empty(v.shape(targets), v.dtype) for v in operation.variables}
-
-
-def _itself(operation: Operation) -> Operation:
-    return operation

@@ -23,6 +23,11 @@ SMALL_JOB_FLOPS = 5e7
 LARGE_PRODUCT_FLOPS = 1e7
 NARROWEST_SHARED_BLOCK = 32
 BLOCKS_PER_THREAD = 4
+ROUTES = {
+    "direct": "block by block from the source",
+    "staged": "once, through {} of scratch files",
+    "summed": "once, into sums over samples",
+}
 
 
 class Resources(NamedTuple):
@@ -39,6 +44,7 @@ class Demand(NamedTuple):
     cost: Cost
     stored: bool
     remote_store: bool = False
+    held_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,8 @@ class Plan:
     bytes_read: int
     bytes_written: int
     result_bytes: int
+    route: str = "direct"  # or a first pass leaves the targets "staged" or "summed"
+    scratch_bytes: int = 0
 
     @property
     def blocks(self) -> int:
@@ -73,6 +81,7 @@ class Plan:
             "Memory per worker": f"{size(self.memory_per_worker)} of a budget of "
             f"{size(self.memory_budget)} ({size(self.peak_memory)} with Python itself)",
             "Bytes read": size(self.bytes_read),
+            "Reading": ROUTES[self.route].format(size(self.scratch_bytes)),
             "Bytes written": size(self.bytes_written),
             "Result size": size(self.result_bytes),
         }
@@ -133,7 +142,7 @@ def _plan(demand: Demand, resources: Resources, width: int, depth: int) -> Plan:
 
 def times_read(access: Access, width: int, targets: int) -> float:
     """How often, on average, blocks of this width read each chunk."""
-    if width >= targets or width % access.grain == 0:
+    if width >= targets or (access.aligned and width % access.grain == 0):
         return 1.0
     return min(1 + (access.grain - 1) / width, Blocks(targets, width).total)
 
@@ -165,8 +174,10 @@ def _memory(demand: Demand, threads: int, depth: int, width: int) -> int:
     # A request to a remote store holds its own copy of what it sends.
     held = (depth + 1 + demand.remote_store * max(depth, 1)) * demand.stored
     scratch = demand.cost.thread_bytes + min(width, demand.cost.tile) * demand.cost.work_bytes
-    return demand.cost.shared_bytes + threads * (
-        reading + held * width * demand.output_bytes + scratch
+    return (
+        demand.held_bytes
+        + demand.cost.shared_bytes
+        + threads * (reading + held * width * demand.output_bytes + scratch)
     )
 
 

@@ -34,10 +34,14 @@ class Access(NamedTuple):
     copies: int = 0  # of a block, that one read holds at its peak
     chunk_bytes: int = 0  # held besides, while chunks are decoded
     remote: bool = False
+    aligned: bool = True  # a mask shifts the chunks against the blocks
 
 
 class Reader(Protocol):
-    """Gives any range of targets as the columns of a matrix."""
+    """Gives any range of targets as the columns of a matrix.
+
+    One that has an `identity(span)` method is hashed by that, and not by its values.
+    """
 
     @property
     def access(self) -> Access: ...
@@ -47,7 +51,7 @@ class Reader(Protocol):
         """Whether the values live in this process or a Dask graph, out of a worker's reach."""
 
     def read(self, span: slice, log: ReadLog) -> Any:
-        """A NumPy array or, from a shipped reader, perhaps a Dask array."""
+        """A NumPy or sparse array or, from a shipped reader, perhaps a Dask array."""
 
 
 class Receipt(NamedTuple):
@@ -64,7 +68,8 @@ class Report(NamedTuple):
     block: int
     receipt: Receipt | None = None  # None if a stored block cannot be used
     input_changed: bool = False
-    outputs: Outputs | None = None  # from a worker that cannot reach the result
+    outputs: Any = None  # what a worker cannot write itself
+    absent_chunks: int = 0  # in a first pass, which leaves no receipt
 
 
 class Sink(Protocol):
@@ -106,6 +111,10 @@ class Work(Protocol):
 
     def for_workers(self) -> Callable[[], "Work"]:
         """A small picklable call that rebuilds this work in another process."""
+
+
+def same(value: Any) -> Any:
+    return value
 
 
 class Runner(Protocol):

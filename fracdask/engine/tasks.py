@@ -48,20 +48,25 @@ class Feed:
         reads = (partial(self._load, block, shipped.get(block, {})) for block in items)
         return overlapped((partial(patiently, read, stop) for read in reads), self.depth)
 
-    def _load(self, block: int, shipped: Mapping[int, Array]) -> Loaded:
-        log, span = ReadLog(), self.blocks.span(block)
-        inputs = [
-            shipped[index] if reader is None else in_memory(reader.read(span, log))
-            for index, reader in enumerate(self.readers)
-        ]
-        return Loaded(block, inputs, digest(inputs) if self.digested else "", log.absent_chunks)
+    def _load(self, block: int, shipped: Mapping[int, Any]) -> Loaded:
+        log = ReadLog()
+        found = {**shipped, **self._read(block, log, lambda reader: True)}
+        inputs = [in_memory(found[index]) for index in range(len(self.readers))]
+        identities = [found.get(~index, values) for index, values in enumerate(inputs)]
+        return Loaded(block, inputs, digest(identities) if self.digested else "", log.absent_chunks)
 
     def shipment(self, block: int) -> dict[int, Any]:
-        return {
-            index: reader.read(self.blocks.span(block), ReadLog())
-            for index, reader in enumerate(self.readers)
-            if reader is not None and reader.shipped
-        }
+        return self._read(block, ReadLog(), lambda reader: reader.shipped)
+
+    def _read(self, block: int, log: ReadLog, wanted: Callable[[Reader], bool]) -> dict[int, Any]:
+        """Values under each reader's index, and any identity under its complement."""
+        span, found = self.blocks.span(block), {}
+        for index, reader in enumerate(self.readers):
+            if reader is not None and wanted(reader):
+                found[index] = reader.read(span, log)
+                if hasattr(reader, "identity"):
+                    found[~index] = reader.identity(span)
+        return found
 
     def for_workers(self) -> "Feed":
         return replace(

@@ -10,8 +10,8 @@ import cloudpickle
 import numpy as np
 
 from fracdask.errors import StoreError
+from fracdask.io.formats.zarr import store_location
 from fracdask.io.location import Location
-from fracdask.io.zarr_source import store_location
 
 
 class _StoreFinder(cloudpickle.Pickler):  # type: ignore[misc]

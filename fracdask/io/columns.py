@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fracdask.engine.protocols import Access, ReadLog
-from fracdask.io.source import Box, Source
+from fracdask.io.source import Box, Source, concatenated
 from fracdask.numerics.arrays import Array
 
 # Zarr decodes up to this many chunks of one read at once.
@@ -49,19 +50,34 @@ class Columns:
                 return min(chunk, self.grid[axis]) * math.prod(self.grid[axis + 1 :])
         return 1
 
-    @property
+    @cached_property
     def access(self) -> Access:
-        source, itemsize = self.source, self.source.read_dtype.itemsize
+        source, cell = self.source, self.source.bytes_per_cell
         rearranged = self.rows is not None or self.cells is not None or len(self.grid) > 1
         chunk_rows = min(source.chunks[self.sample_axis], self.samples)
-        at_once = min(CHUNKS_AT_ONCE, -(-self.samples // chunk_rows))
+        held = min(CHUNKS_AT_ONCE, -(-self.samples // chunk_rows)) * math.prod(source.chunks)
+        grain = self.slab
+        if self.cells is not None and grain > 1:
+            held += 2 * self.samples * grain  # a whole slab is read before the mask is applied
+            slabs = self.cells // grain
+            grain = -(-self.targets // len(np.unique(slabs)))
+            if (np.diff(slabs) < 0).any():  # any block may touch any slab
+                grain = self.targets
         return Access(
-            self.samples * itemsize,
-            grain=max(1, self.slab * self.targets // math.prod(self.grid)),
+            math.ceil(self.samples * cell),
+            grain=grain,
+            aligned=self.cells is None,
             copies=source.copies + 2 * rearranged,
-            chunk_bytes=bool(source.copies) * at_once * math.prod(source.chunks) * itemsize,
+            chunk_bytes=int(bool(source.copies) * held * cell),
             remote=any(not location.is_local for location in source.locations),
         )
+
+    @cached_property
+    def sorted_cells(self) -> tuple[Array, Array]:
+        """The cells in ascending order, and the target that each is."""
+        assert self.cells is not None
+        order = np.argsort(self.cells, kind="stable")
+        return self.cells[order], order
 
     def read(self, span: slice, log: ReadLog) -> Any:
         if self.cells is None:
@@ -76,28 +92,26 @@ class Columns:
         ascending, window = cells[order], self.slab * max(1, len(cells) // self.slab)
         groups = np.split(ascending, np.flatnonzero(np.diff(ascending // window)) + 1)
         parts = [self._read_range(g[0], g[-1] + 1, log)[:, g - g[0]] for g in groups]
-        values = _side_by_side(parts)
+        values = concatenated(parts, 1)
         return values if (ascending == cells).all() else values[:, np.argsort(order)]
 
     def _read_range(self, start: int, stop: int, log: ReadLog) -> Any:
-        return _side_by_side(
-            [
-                self.read_box(box, slice(0, self.samples), log)
-                for box in boxes(self.grid, int(start), int(stop))
-            ]
+        every = slice(0, self.samples)
+        wanted = [self.with_samples(box, every) for box in boxes(self.grid, int(start), int(stop))]
+        return concatenated(
+            [self.as_matrix(part) for part in self.source.read_each(wanted, log)], 1
         )
 
-    def read_box(self, box: Box, samples: slice, log: ReadLog) -> Any:
-        """A box of the grid, in the source's own order of samples."""
+    def with_samples(self, box: Box, samples: slice) -> Box:
+        return (*box[: self.sample_axis], samples, *box[self.sample_axis :])
+
+    def as_matrix(self, values: Any) -> Any:
+        """A box of the source as (sample, cell)."""
         axis = self.sample_axis
-        values = self.source.read((*box[:axis], samples, *box[axis:]), log)
-        if axis:
-            values = values.transpose([axis, *self._without_samples(tuple(range(values.ndim)))])
-        return values.reshape(samples.stop - samples.start, -1)
-
-
-def _side_by_side(parts: list[Any]) -> Any:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        if values.ndim == 2:
+            return values.T if axis else values
+        values = values.transpose([axis, *self._without_samples(tuple(range(values.ndim)))])
+        return values.reshape(values.shape[0], -1)
 
 
 def boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Box]:

@@ -17,7 +17,7 @@ TRUSTED_MODULES = ("fracdask.numerics.", "fracdask.operations.")
 ALIGNMENT = 64
 
 
-def save_operation(location: Location, operation: Operation) -> None:
+def save_operation(location: Location, operation: Operation, reusable: bool) -> None:
     parts: list[Array] = []
     offset = 0
 
@@ -42,13 +42,13 @@ def save_operation(location: Location, operation: Operation) -> None:
         return [outline(item) for item in value] if isinstance(value, list | tuple) else value
 
     location.remove(OUTLINE)
-    document = {"operation": outline(operation), "digest": digest(operation)}
+    document = {"operation": outline(operation), "digest": digest(operation), "reusable": reusable}
     location.write(ARRAYS, *(part.data for part in parts))
     location.write(OUTLINE, json.dumps(document).encode())
 
 
-def load_operation(location: Location) -> Operation | None:
-    """None if it is absent or damaged."""
+def load_operation(location: Location, resuming: bool = False) -> Operation | None:
+    """None if it is absent or damaged, or was made for its own run alone."""
     text = location.read(OUTLINE)
     data = None if text is None else location.read(ARRAYS)
     if text is None or data is None:
@@ -72,6 +72,8 @@ def load_operation(location: Location) -> Operation | None:
 
     try:
         document = json.loads(text.tobytes())
+        if resuming and not document["reusable"]:
+            return None
         operation = build(document["operation"])
         intact = isinstance(operation, Operation) and digest(operation) == document["digest"]
     except (ValueError, TypeError, KeyError, AttributeError, ImportError):

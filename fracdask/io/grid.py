@@ -1,6 +1,8 @@
 """Coordinates along `target`, from the axes that were flattened into it."""
 
+import json
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,9 +43,27 @@ def target_coordinates(axes: Axes, columns: Columns) -> dict[str, Coordinate]:
     coords = {
         coordinate_name(name): Coordinate(("target",), np.asarray(v)) for name, v in along.items()
     }
+    numbered = target is cells
     if is_positional(target):
-        target = pd.RangeIndex(len(target))
-    return {"target": Coordinate(("target",), target), **coords}
+        target, numbered = pd.RangeIndex(len(target)), numbered or columns.cells is None
+    grid = {
+        "dims": dims,
+        "shape": columns.grid,
+        "numbered": numbered,  # whether `target` is the position in the grid
+        "labels": {
+            dim: _as_json(given[dim].values) for dim in dims if dim in given and len(dims) > 1
+        },
+        "geometry": dict(axes.geometry),
+    }
+    attrs = (
+        {} if dims in ((), ("target",)) and columns.cells is None else {"grid": json.dumps(grid)}
+    )
+    return {"target": Coordinate(("target",), target, attrs), **coords}
+
+
+def _as_json(values: pd.Index | np.ndarray) -> dict[str, Any]:
+    labels = np.asarray(_labels(values))
+    return {"dtype": labels.dtype.str, "text": labels.astype(str).tolist()}
 
 
 def coordinate_name(name: str) -> str:

@@ -19,6 +19,7 @@ from fracdask.operations.variables import Variable, attributes_of
 
 FORMAT_VERSION = 1
 ROOT, PRIVATE, MANIFEST = "zarr.json", "_fracdask", "_fracdask/job.json"
+SCRATCH = "_fracdask/scratch"
 SMALLEST_SPLIT_CHUNK = 4 * 2**20
 LABEL_CHUNK = 2**20
 EMPTY_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}

@@ -3,13 +3,13 @@
 import os
 import random
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from time import sleep
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import fsspec
 import numpy as np
@@ -18,6 +18,7 @@ from fracdask.errors import FracdaskError, NotFoundError, PassingError
 from fracdask.io.durable import sync_folder, write_durably
 from fracdask.io.failures import explain, public_url, secrets_in
 from fracdask.numerics.arrays import Array
+from fracdask.tables.reading import reading
 
 Result = TypeVar("Result")
 
@@ -39,14 +40,7 @@ class Location:
     def __init__(self, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None):
         text = os.fspath(url)
         self.is_local = "://" not in text or text.startswith(("file://", "local://"))
-        # Workers have another working directory.
-        self.url = (
-            os.path.realpath(
-                fsspec.core.strip_protocol(text) if "://" in text else os.path.expanduser(text)
-            )
-            if self.is_local
-            else text.rstrip("/")
-        )
+        self.url = _absolute(text) if self.is_local else text.rstrip("/")
         self.options = {} if self.is_local else dict(options or {})
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -71,7 +65,8 @@ class Location:
         return Location(move(path) + mark + query, self.options)
 
     def contains(self, other: "Location") -> bool:
-        return f"{other}/".startswith(f"{self}/")
+        outer, inner = (os.path.realpath(p.url) if p.is_local else str(p) for p in (self, other))
+        return f"{inner}/".startswith(f"{outer.rstrip('/')}/")
 
     @cached_property
     def _opened(self) -> tuple[Any, str]:
@@ -120,6 +115,8 @@ class Location:
         def fetch(filesystem: Any, path: str) -> Array:
             if self.is_local and start is None and end is None:
                 return np.fromfile(path, np.uint8)  # large pages fill faster than bytes
+            if self.is_local and start is not None and end is not None:
+                return np.fromfile(path, np.uint8, end - start, offset=start)
             return np.frombuffer(filesystem.cat_file(path, start=start, end=end), np.uint8)
 
         try:
@@ -138,6 +135,33 @@ class Location:
             filesystem.pipe_file(path, b"".join(parts), mode="create" if exclusive else "overwrite")
 
         self.attempt(put, key)
+
+    def write_scratch(self, key: str, parts: Iterable[Array]) -> None:
+        """Write a file that need not outlive the run."""
+        if not self.is_local:
+            return self.write(key, *(part.reshape(-1).view(np.uint8).data for part in parts))
+
+        def put(_: Any, path: str) -> None:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            with open(path, "wb") as file:
+                file.writelines(part.reshape(-1).view(np.uint8).data for part in parts)
+
+        self.attempt(put, key)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The file at this location. Errors while it is open are blamed on it."""
+        if self.is_local:
+            with reading(self), open(self.url, "rb") as file:
+                yield file
+            return
+        try:
+            with self.attempt(lambda filesystem, path: filesystem.open(path, "rb")) as file:
+                yield file
+        except (FracdaskError, MemoryError):
+            raise
+        except Exception as error:
+            raise explain(error, str(self), secrets_in(self.url, self.options), False) from None
 
     def sync(self, folders: Iterable[str]) -> None:
         """Make the names of the files just written survive a power cut, as their contents do."""
@@ -179,3 +203,9 @@ class Location:
 
         with suppress(NotFoundError):
             self.attempt(remove, key)
+
+
+def _absolute(text: str) -> str:
+    """Workers have another working directory. A link keeps its name, which tells its format."""
+    path = Path(fsspec.core.strip_protocol(text) if "://" in text else text).expanduser()
+    return str(path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name)

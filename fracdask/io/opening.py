@@ -1,28 +1,21 @@
-"""`open_targets`: from whatever the user has to a source and its axes."""
+"""`open_targets`: from whatever the user has to a source, its axes and its mask."""
 
+import glob
 import os
-from collections.abc import Mapping
+import re
+import warnings
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
-import pandas as pd
-import xarray as xr
-import zarr
 
-from fracdask.design.checks import real_array
-from fracdask.errors import InputError
-from fracdask.io.choosing import choose_variable
-from fracdask.io.location import Location
-from fracdask.io.source import ArraySource, Axes, Coordinate, Source
-from fracdask.io.targets import Targets
-from fracdask.io.zarr_source import (
-    axes_of,
-    coordinates_of,
-    location_of,
-    open_zarr_source,
-    packing_of,
-)
+from fracdask.engine.protocols import ReadLog
+from fracdask.engine.tasks import in_memory
+from fracdask.errors import FracdaskWarning, InputError, NotFoundError
+from fracdask.io.formats.detecting import Opener
+from fracdask.io.joining import joined, same_geometry
+from fracdask.io.targets import Mask, Targets
 
 
 def open_targets(
@@ -32,64 +25,90 @@ def open_targets(
     sample_dim: str | int | None = None,
     mask: Any = None,
     storage_options: Mapping[str, Any] | None = None,
+    annotations: Collection[str] = (),
+    zscore_runs: Any = None,
 ) -> Targets:
-    """Open targets without reading their values.
+    """Open targets, without reading their values where the format allows it.
 
     Args:
-        source: An array, DataArray, DataFrame, path or URL.
-        variable: The array to use, where the source holds several.
+        source: An array, table, AnnData, path or URL. A list, or a pattern such as
+            "run*.nii.gz", is joined along samples.
+        variable: The array or layer to use, where the source holds several.
         sample_dim: The name or number of the sample axis, where it is not evident.
-        mask: Selects targets. Its shape is that of the source without the sample axis.
+        mask: An array or file that is non-zero at the targets to use.
         storage_options: Passed to fsspec for a URL.
+        annotations: Numeric columns of a table that describe its rows.
+        zscore_runs: Standardise each target within each run: a run label for each of the
+            design's rows, or True to make each item of the list a run.
     """
     if isinstance(source, Targets):
-        return source
-    opened, axes = _open(source, variable, storage_options)
-    return Targets(opened, axes, sample_dim, None if mask is None else np.asarray(mask, bool))
+        if variable is not None or annotations:
+            raise InputError(
+                "These targets are already open. Give `variable` and `annotations` with the source."
+            )
+        targets = source
+    else:
+        listed = [annotations] if isinstance(annotations, str) else annotations
+        opened = [Opener(variable, listed, storage_options).open(item) for item in _items(source)]
+        targets = Targets(*opened[0], sample_dim)
+        if len(opened) > 1:
+            targets = Targets(*joined(opened, targets.named_sample_axis()))
+    given: dict[str, Any] = {
+        "sample_dim": sample_dim,
+        "mask": None if mask is None else _open_mask(mask, targets, storage_options),
+        "zscore_runs": None if zscore_runs is False else zscore_runs,
+    }
+    return replace(targets, **{name: value for name, value in given.items() if value is not None})
 
 
-def _open(source: Any, variable: str | None, options: Any) -> tuple[Source, Axes]:
-    if isinstance(source, str | os.PathLike):
-        return open_zarr_source(Location(source, options), variable)
-    if isinstance(source, zarr.Array | zarr.Group):
-        return _open_zarr_object(source, variable)
-    if isinstance(source, xr.Dataset):
-        shapes = {str(name): array.shape for name, array in source.data_vars.items()}
-        source = source[choose_variable(shapes, variable, "The Dataset")]
-    elif variable is not None:
-        raise InputError(f"The targets are a single array, so they have no variable {variable!r}.")
-    if isinstance(source, xr.DataArray):
-        if source.chunks is None and "source" in source.encoding:  # still in its file
-            source = source.chunk(source.encoding.get("preferred_chunks") or "auto")
-        return _array(source.data), Axes(tuple(map(str, source.dims)), coordinates_of(source))
-    if isinstance(source, pd.Series | pd.DataFrame):
-        frame = pd.DataFrame(source)
-        coords = {
-            "row": Coordinate(("row",), frame.index),
-            "column": Coordinate(("column",), frame.columns),
-        }
-        return _array(frame.to_numpy()), Axes(("row", "column"), coords)
-    opened = _array(source)
-    return opened, Axes.plain(len(opened.shape))
+def _items(source: Any) -> list[Any]:
+    if (
+        isinstance(source, list | tuple)
+        and source
+        and not isinstance(source[0], list | tuple | int | float | np.number)
+    ):
+        paths = [os.fspath(item) for item in source if isinstance(item, str | os.PathLike)]
+        if paths == sorted(paths) != sorted(paths, key=_counting_order):
+            warnings.warn(
+                "The files are in alphabetical order, in which 10 comes before 2. If the design is "
+                "in counting order, give a pattern in quotes instead, such as 'run*.nii.gz'.",
+                FracdaskWarning,
+                stacklevel=3,
+            )
+        return [path for item in source for path in _matches(item)]
+    return _matches(source)
 
 
-def _array(values: Any) -> Source:
-    if not isinstance(values, da.Array):
-        return ArraySource(real_array(values, "targets"))
-    if np.isnan(values.shape).any():
-        raise InputError("The Dask array's shape is unknown. Call its compute_chunk_sizes() first.")
-    return ArraySource(values)
+def _matches(item: Any) -> list[Any]:
+    path = os.path.expanduser(item) if isinstance(item, str | os.PathLike) else ""
+    if "*" not in path or "://" in path or os.path.exists(path):
+        return [item]
+    if not (found := glob.glob(glob.escape(path).replace("[*]", "*"))):
+        raise NotFoundError(f"No file matches {path}. Check the pattern.")
+    return sorted(found, key=_counting_order)
 
 
-def _open_zarr_object(node: zarr.Array | zarr.Group, variable: str | None) -> tuple[Source, Axes]:
-    if (location := location_of(node)) is not None:
-        return open_zarr_source(location, variable)
-    group = None
-    if isinstance(node, zarr.Group):
-        shapes = {name: array.shape for name, array in node.arrays()}
-        group, node = node, node[choose_variable(shapes, variable, "The Zarr group")]
-    assert isinstance(node, zarr.Array)
-    packing = packing_of(node)
-    values = da.from_array(node, chunks=node.chunks, name=False)
-    decoded = values.map_blocks(packing.decode, dtype=packing.decoded_dtype(node.dtype))
-    return ArraySource(decoded), axes_of(node, group)
+def _counting_order(path: str) -> list[Any]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path))]
+
+
+def _open_mask(mask: Any, targets: Targets, storage_options: Mapping[str, Any] | None) -> Mask:
+    source, axes = Opener(storage_options=storage_options).open(mask)
+    if not same_geometry(axes.geometry, targets.axes.geometry):
+        raise InputError(
+            "The mask has another affine or surface than the targets, so it does not overlay "
+            "them. Resample it onto their grid."
+        )
+    values = (
+        np.nan_to_num(in_memory(source.read(tuple(slice(0, n) for n in source.shape), ReadLog())))
+        != 0
+    )
+    if axes.geometry and axes.sample_axis is not None and values.shape[axes.sample_axis] == 1:
+        values = values.squeeze(axes.sample_axis)
+    if set(axes.dims) <= set(targets.axes.dims) and not axes.geometry and hasattr(mask, "dims"):
+        return Mask(
+            values.transpose(np.argsort([targets.axes.dims.index(dim) for dim in axes.dims])),
+            axes.coords,
+            source.locations,
+        )
+    return Mask(values, {}, source.locations)

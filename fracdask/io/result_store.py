@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
 
 import xarray as xr
 
@@ -17,7 +17,7 @@ from fracdask.errors import ResourceError, StoreError
 from fracdask.io.block_store import RECEIPTS, BlockStore, receipted
 from fracdask.io.durable import PARTIAL
 from fracdask.io.frozen import forget_operation, load_operation, save_operation
-from fracdask.io.layout import PRIVATE, ROOT, Manifest, frame_files, read_json
+from fracdask.io.layout import PRIVATE, ROOT, SCRATCH, Manifest, frame_files, read_json
 from fracdask.io.lease import Lease, leased
 from fracdask.io.location import Location, each
 from fracdask.operations.base import Operation
@@ -25,6 +25,18 @@ from fracdask.operations.variables import Variable
 from fracdask.units import size
 
 OTHER_JOB = "Choose another `out`, or replace it with overwrite=True (--overwrite)."
+
+
+def free_disk(path: Path) -> int:
+    return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+
+
+class Contents(NamedTuple):
+    operation: Operation
+    frame: xr.Dataset
+    blocks: Blocks
+    inputs_are_named: bool
+    reusable: bool  # whether a later run may take over the operation
 
 
 class ResultStore:
@@ -54,28 +66,28 @@ class ResultStore:
 
     def operation(self) -> Operation | None:
         """The factors of the unfinished run that this one resumes."""
-        return load_operation(self.location) if self.resumed else None
+        return load_operation(self.location, resuming=True) if self.resumed else None
 
-    def check_disk(self, needed: int) -> None:
+    def check_disk(self, needed: int, scratch: int) -> None:
         if not self.location.is_local:
             return
         path = Path(self.location.url)
         if self.resumed is not None:
             done = max(len(receipted(self.location, stage)) for stage in (0, 1))
             needed -= needed * done // self.resumed.blocks.total
-        free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
-        if needed > free and self.found is not None and self.resumed is None:
-            free += sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+        needed, free = needed + scratch, free_disk(path)
+        if needed > free and self.found is not None:
+            replaced = path if self.resumed is None else path / SCRATCH
+            free += sum(file.stat().st_size for file in replaced.rglob("*") if file.is_file())
         if needed > free:
             raise ResourceError(
-                f"The result needs {size(needed)}, but the disk of {path} has {size(free)} free. "
+                f"The job needs {size(needed)}, but the disk of {path} has {size(free)} free. "
                 'Free some space, choose another `out`, or use keep="compact" or "scores".'
             )
 
     @contextmanager
-    def claimed(
-        self, operation: Operation, frame: xr.Dataset, blocks: Blocks, inputs_are_named: bool
-    ) -> Iterator["Claim"]:
+    def claimed(self, contents: Contents) -> Iterator["Claim"]:
+        operation, frame, blocks, *_ = contents
         with leased(self.location) as lease:
             if Manifest.load(self.location) != self.found:
                 raise StoreError(
@@ -86,7 +98,9 @@ class ResultStore:
             if self.resumed is None:
                 entries = [*map(str, frame.variables), *(v.name for v in operation.variables)]
                 Manifest(self.fingerprint, *blocks, entries).save(self.location)
-            yield Claim(lease, operation, frame, blocks, inputs_are_named, self.resumed is not None)
+            if self.found is not None:
+                self.location.remove_tree(SCRATCH)
+            yield Claim(lease, contents, self.resumed is not None)
 
     def _clear(self, manifest: Manifest) -> None:
         """Remove what fracdask wrote, and nothing that the user has put beside it."""
@@ -102,24 +116,16 @@ class ResultStore:
 class Claim:
     """A store that this run holds. A finished one is touched only if a block must be redone."""
 
-    def __init__(
-        self,
-        lease: Lease,
-        operation: Operation,
-        frame: xr.Dataset,
-        blocks: Blocks,
-        inputs_are_named: bool,
-        resumed: bool,
-    ) -> None:
+    def __init__(self, lease: Lease, contents: Contents, resumed: bool) -> None:
         self.lease, self.location = lease, lease.location
-        self.operation, self.frame, self.inputs_are_named = operation, frame, inputs_are_named
-        self.sink = BlockStore(lease, blocks, self._before_writing)
+        self.contents, self.operation, self.frame = contents, contents.operation, contents.frame
+        self.sink = BlockStore(lease, contents.blocks, self._before_writing)
         self.root = read_json(self.location, ROOT) if resumed else {}
         self.framed = False
 
     def _before_writing(self, stale: Sequence[Report]) -> list[Variable]:
         # Other values at the same path are the same job, updated. Other values in memory are not.
-        if not self.inputs_are_named and any(report.input_changed for report in stale):
+        if not self.contents.inputs_are_named and any(report.input_changed for report in stale):
             raise StoreError(f"{self.location} holds the result for other targets. {OTHER_JOB}")
         if not self.framed:
             patiently(self._write_frame, Event())
@@ -133,7 +139,7 @@ class Claim:
         each(lambda key: self.location.write(key, files[key]), files)
         self.location.sync({key.rpartition("/")[0] for key in files})
         self._write_root({**self.frame.attrs, "complete": 0})
-        save_operation(self.location, self.operation)
+        save_operation(self.location, self.operation, self.contents.reusable)
 
     def _write_root(self, attrs: Mapping[str, Any]) -> None:
         self.root["attributes"].update(attrs)

@@ -1,15 +1,16 @@
 """An N-dimensional array as it is stored, and what is known of its axes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fracdask.engine.protocols import ReadLog
 from fracdask.io.location import Location
-from fracdask.numerics.arrays import Array
+from fracdask.numerics.arrays import dense
 
 Box = tuple[slice, ...]
 
@@ -25,6 +26,7 @@ class Axes:
     dims: tuple[str, ...]
     coords: Mapping[str, Coordinate] = field(default_factory=dict)
     sample_axis: int | None = None  # where the format fixes it
+    geometry: Mapping[str, Any] = field(default_factory=dict)  # of a NIfTI or CIFTI file
 
     @classmethod
     def plain(cls, ndim: int) -> "Axes":
@@ -40,10 +42,25 @@ class Source(ABC):
     locations: tuple[Location, ...] = ()
     shipped = False  # see Reader.shipped
     copies = 2  # see Access.copies
+    sequential = False  # can only be read from its start
+    density: float | None = None  # of a source that gives sparse arrays
 
     @property
     def read_dtype(self) -> np.dtype:
         return self.dtype
+
+    @property
+    def bytes_per_cell(self) -> float:
+        if self.density is None:
+            return self.read_dtype.itemsize
+        return max(self.density, 1e-4) * (max(self.read_dtype.itemsize, 4) + 8)
+
+    def segments(self) -> list[tuple[int, "Source"]]:
+        """The sources that make up this one, and the sample at which each starts."""
+        return [(0, self)]
+
+    def read_each(self, boxes: Sequence[Box], log: ReadLog) -> Iterator[Any]:
+        return (self.read(box, log) for box in boxes)
 
     @abstractmethod
     def read(self, box: Box, log: ReadLog) -> Any: ...
@@ -63,34 +80,21 @@ class ArraySource(Source):
         return self.values[box]
 
 
-@dataclass(frozen=True)
-class Packing:
-    """CF's conventions for values that are stored as scaled integers, or with a missing mark."""
+class Outline(Source):
+    """What a worker knows of a source whose values are shipped to it."""
 
-    scale: float = 1.0
-    offset: float = 0.0
-    missing: tuple[float, ...] = ()
+    def __init__(self, source: Source) -> None:
+        self.shape, self.dtype, self.chunks = source.shape, source.read_dtype, source.chunks
+        self.density, self.copies = source.density, source.copies
 
-    @classmethod
-    def from_attributes(cls, attrs: Mapping[str, Any]) -> "Packing":
-        marks = [np.ravel(attrs[name]) for name in ("_FillValue", "missing_value") if name in attrs]
-        return cls(
-            float(np.ravel(attrs.get("scale_factor", 1))[0]),
-            float(np.ravel(attrs.get("add_offset", 0))[0]),
-            tuple(float(mark) for some in marks for mark in some if not np.isnan(float(mark))),
-        )
+    def read(self, box: Box, log: ReadLog) -> Any:
+        raise RuntimeError("The values of this source travel with each task.")
 
-    def decoded_dtype(self, stored: np.dtype) -> np.dtype:
-        if self.offset:  # may be far larger than the values that it shifts
-            return np.dtype(np.float64)
-        return stored if self == Packing() else np.result_type(stored, np.float32)
 
-    def decode(self, stored: Array) -> Array:
-        if self == Packing():
-            return stored
-        values = stored.astype(self.decoded_dtype(stored.dtype))
-        for mark in self.missing:
-            values[stored == mark] = np.nan
-        values *= self.scale
-        values += self.offset
-        return values
+def concatenated(parts: Sequence[Any], axis: int) -> Any:
+    """NumPy, Dask or sparse arrays, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    if all(map(sparse.issparse, parts)):
+        return (sparse.hstack if axis else sparse.vstack)(parts)
+    return np.concatenate([dense(part) for part in parts], axis)

@@ -1,15 +1,19 @@
 """Opened targets, and how they line up with a design."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from fracdask.design.runs import rows_of_runs
+from fracdask.digests import digest
 from fracdask.errors import InputError, a_few
 from fracdask.io.columns import Columns
 from fracdask.io.grid import target_coordinates
+from fracdask.io.location import Location
 from fracdask.io.source import Axes, Coordinate, Source
 from fracdask.labels import as_labels, positions
 from fracdask.numerics.arrays import Array
@@ -18,6 +22,13 @@ from fracdask.numerics.arrays import Array
 class Aligned(NamedTuple):
     columns: Columns
     coords: dict[str, Coordinate]  # along `target`
+    runs: list[Array] | None  # the rows to standardise together
+
+
+class Mask(NamedTuple):
+    values: Array
+    coords: Mapping[str, Coordinate]
+    locations: tuple[Location, ...]
 
 
 @dataclass(frozen=True)
@@ -27,7 +38,8 @@ class Targets:
     source: Source
     axes: Axes
     sample_dim: str | int | None = None
-    mask: Array | None = None
+    mask: Mask | None = None
+    zscore_runs: Any = None
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biuf":
@@ -54,6 +66,10 @@ class Targets:
         return ", ".join(
             f"{dim}: {size}" for dim, size in zip(self.axes.dims, self.shape, strict=True)
         )
+
+    @property
+    def locations(self) -> tuple[Location, ...]:
+        return self.source.locations + (() if self.mask is None else self.mask.locations)
 
     @property
     def origin(self) -> str:
@@ -100,7 +116,10 @@ class Targets:
         """Put the samples in the design's order, and flatten the other axes."""
         axis, rows = self.sample_axis(samples, labels), None
         if labels is not None and (own := self.labels(axis)) is not None:
-            rows = positions(labels, own, "sample", ("the design", "the targets"))
+            hint = " List a table's other columns in `annotations`." * (
+                self.axes.dims[axis] == "column"
+            )
+            rows = positions(labels, own, "sample", ("the design", "the targets"), hint=hint)
         elif self.shape[axis] != samples:
             hint = " If they lie along another axis, name it with `sample_dim`." * (
                 samples in self.shape
@@ -111,7 +130,13 @@ class Targets:
             )
         grid = Columns(self.source, axis).grid
         columns = Columns(self.source, axis, rows, self._cells(grid))
-        return Aligned(columns, target_coordinates(self.axes, columns))
+        runs = _item_of_each_row(columns) if self.zscore_runs is True else self.zscore_runs
+        by_run = None if runs is None else list(rows_of_runs(runs, samples).values())
+        return Aligned(columns, target_coordinates(self.axes, columns), by_run)
+
+    def runs(self, samples: int, labels: pd.Index | None) -> Array:
+        """For each of the design's rows, the number of the list item that holds its sample."""
+        return _item_of_each_row(self.align(samples, labels).columns)
 
     def describe(self, aligned: Aligned) -> dict[str, Any]:
         """The identity of the targets, as attributes of a result."""
@@ -121,19 +146,36 @@ class Targets:
             "targets_dtype": self.dtype.name,
             "sample_dim": self.axes.dims[aligned.columns.sample_axis],
             "mask": int(self.mask is not None),
+            "zscore_runs": 0 if aligned.runs is None else digest(aligned.runs),
         }
 
     def _cells(self, grid: tuple[int, ...]) -> Array | None:
         if self.mask is None:
             return None
-        if self.mask.shape != grid:
+        mask = self.mask.values
+        for dim, own in self.mask.coords.items():
+            if (
+                dim in self.axes.dims
+                and dim in self.axes.coords
+                and not np.array_equal(own.values, self.axes.coords[dim].values)
+            ):
+                raise InputError(
+                    f"The mask's labels along {dim!r} are not the targets'. Reindex it like them."
+                )
+        if [size for size in mask.shape if size > 1] != [size for size in grid if size > 1]:
             raise InputError(
-                f"The mask has shape {self.mask.shape}, but without their sample axis the targets "
+                f"The mask has shape {mask.shape}, but without their sample axis the targets "
                 f"have {grid}. Give a mask on the targets' own grid."
             )
-        if not self.mask.any():
+        if not mask.any():
             raise InputError("The mask selects no target: all its values are zero.")
-        return np.flatnonzero(self.mask)
+        return np.flatnonzero(mask)
+
+
+def _item_of_each_row(columns: Columns) -> Array:
+    starts = [start for start, _ in columns.source.segments()]
+    items = np.searchsorted(starts, np.arange(columns.samples), "right")
+    return items if columns.rows is None else items[columns.rows]
 
 
 def _overlap(first: pd.Index | None, second: pd.Index | None) -> bool:

@@ -30,6 +30,10 @@ def precision_of(dtype: DTypeLike) -> float:
     return max(float(np.finfo(dtype).eps), EPS64) if np.dtype(dtype).kind == "f" else EPS64
 
 
+def result_dtype(stored: DTypeLike) -> str:
+    return "float32" if np.result_type(stored, np.float32) == np.float32 else "float64"
+
+
 def column_lengths(matrix: Array) -> Array:
     return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
 
@@ -37,6 +41,10 @@ def column_lengths(matrix: Array) -> Array:
 def for_blas(matrix: Array, dtype: np.dtype) -> Array:
     """The matrix in a type and layout that BLAS takes as it is."""
     return np.asarray(matrix, dtype, order="F" if matrix.flags.f_contiguous else "C")
+
+
+def dense(values: Any) -> Any:
+    return values.tocsr().toarray() if hasattr(values, "tocsr") else values
 
 
 class Workspace:

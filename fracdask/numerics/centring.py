@@ -26,10 +26,19 @@ def centre(
     work: Workspace,
 ) -> Centred:
     """Centre (n, t) targets in the type of `nuisance_basis`. `precision` is that of their store."""
-    values = work("centred", targets.shape, nuisance_basis.dtype)
-    np.copyto(values, targets, casting="unsafe")
+    dtype = nuisance_basis.dtype
+    # Narrowing comes after centring, or a large mean would cost digits.
+    exact = np.result_type(targets.dtype, dtype)
+    values = work("centred" if exact == dtype else "uncentred", targets.shape, exact)
+    if hasattr(targets, "tocsr"):
+        targets.tocsr().astype(exact, copy=False).toarray(out=values)
+    else:
+        np.copyto(values, targets, casting="unsafe")
     mean, scale, spread, rounding = np.zeros((4, targets.shape[1]))
     _centre_in_place(values, root_weights, intercept, precision, mean, scale, spread, rounding)
+    if exact != dtype:
+        values, wide = work("centred", targets.shape, dtype), values
+        np.copyto(values, wide)
     total = spread
     if len(nuisance_basis):
         total = remove(values, nuisance_basis.T, nuisance_basis @ values, values, work)

@@ -23,7 +23,7 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """A checked design as float64 arrays."""
+    """A checked design. Only a large matrix is left in another type than float64."""
 
     matrix: Array  # (n, p)
     nuisance: Array  # (n, k)
@@ -33,10 +33,17 @@ class Problem:
     standardize: bool
     tol: float | None
     precision: float  # relative rounding of the matrix and nuisance as they were given
+    counts: Array | None = None  # (n,): the samples that each row stands for, if it is condensed
 
     def subset(self, rows: Array | slice) -> "Problem":
-        return replace(
-            self, matrix=self.matrix[rows], nuisance=self.nuisance[rows], weights=self.weights[rows]
+        names = ("matrix", "nuisance", "weights", *(() if self.counts is None else ("counts",)))
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+
+    @property
+    def samples(self) -> int:
+        """Those of positive weight."""
+        return (
+            int(np.count_nonzero(self.weights)) if self.counts is None else round(self.counts.sum())
         )
 
     def weighted(self) -> Rows:
@@ -46,7 +53,7 @@ class Problem:
     @property
     def cutoff(self) -> float:
         """The share of a column's length below which a direction is only rounding."""
-        arithmetic = EPS64 * max(*self.matrix.shape, 64)
+        arithmetic = EPS64 * max(self.samples, self.matrix.shape[1], 64)
         return arithmetic if self.tol is not None else max(arithmetic, 4 * self.precision)
 
 
@@ -93,10 +100,16 @@ class Factors:
     alpha_unit: float  # the largest eigenvalue
     coef_map: Array  # (m, p)
     collinear: Array  # indices of nearly collinear columns
+    samples: int  # of positive weight
 
     @property
     def unpenalised(self) -> int:
         return int(np.count_nonzero(self.rates == 0))
+
+    @property
+    def spare_samples(self) -> int:
+        """The degrees of freedom that least squares leaves."""
+        return self.samples - self.confounds.intercept - len(self.nuisance_basis) - len(self.rates)
 
     @property
     def condition_number(self) -> float:
@@ -147,7 +160,15 @@ def _factor(problem: Problem, with_basis: bool) -> Factors:
     rates = np.concatenate([np.zeros(unpenalised), (largest / values) ** 2])
     collinear = _collinear(remainder, values, right) if with_basis else np.zeros(0, int)
     return Factors(
-        roots, confounds, nuisance_basis, basis, rates, float(largest**2), coef_map, collinear
+        roots,
+        confounds,
+        nuisance_basis,
+        basis,
+        rates,
+        float(largest**2),
+        coef_map,
+        collinear,
+        problem.samples,
     )
 
 
@@ -165,7 +186,7 @@ def _deviations(problem: Problem) -> Array:
     """Weighted standard deviations; whole-number weights count as repeated rows."""
     centred, _, lengths = _centre(problem.matrix, problem.weights, intercept=True)
     total = problem.weights.sum()
-    count = max(np.count_nonzero(problem.weights), total, 2)
+    count = max(problem.samples, total, 2)
     spread = column_lengths(centred)
     spread[spread <= problem.cutoff * lengths] = 0
     return spread / np.sqrt(total * (1 - 1 / count))

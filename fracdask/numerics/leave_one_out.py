@@ -30,17 +30,11 @@ def slack(factors: Factors) -> Array:
     return np.where(left < SATURATED, 0, left)
 
 
-def spare_samples(factors: Factors) -> int:
-    """The degrees of freedom that least squares leaves."""
-    used = factors.confounds.intercept + len(factors.nuisance_basis) + len(factors.rates)
-    return int(np.count_nonzero(factors.root_weights)) - used
-
-
 class _Residuals:
     def __init__(self, kernel: RidgeKernel) -> None:
         self.kernel, self.free = kernel, kernel.unpenalised
         self.eigenvalues = (1 / kernel.factors.rates[self.free :]).astype(kernel.dtype)
-        self.samples = int(np.count_nonzero(kernel.root_weights))
+        self.samples = kernel.factors.samples
         self.all_samples = len(kernel.root_weights)
 
     def inverse(self, alphas: Array) -> Array:
@@ -54,7 +48,7 @@ class GeneralisedValidator(_Residuals):
         projected = self.kernel.project(centred, work)
         alphas = candidates(projected)
         inverse, squares = self.inverse(alphas), projected.coordinates**2
-        spare = spare_samples(self.kernel.factors)
+        spare = self.kernel.factors.spare_samples
         outside = np.maximum(centred.total - squares.sum(axis=0, dtype=float), 0) * (spare > 0)
         error, freedom = work("gcv", (2, *alphas.shape), alphas.dtype)
         squares = squares[self.free :]

@@ -1,6 +1,8 @@
 """The steps of a ridge fit for one tile of targets, in one floating-point type."""
 
-from typing import NamedTuple
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,10 +11,13 @@ from fracdask.numerics.centring import Centred, centre, remove
 from fracdask.numerics.factors import Factors
 from fracdask.numerics.filters import summarise
 from fracdask.numerics.fractions import length_shares
+from fracdask.numerics.sparse import rotate_sparse
 
 # Past this condition number most targets would fail the float32 check, so none is tried.
 FLOAT32_CONDITION_LIMIT = 1e3
 FLOAT32_LENGTH_ERROR = 5e-6
+# Above this density a matrix product is faster than visiting the non-zero values.
+SPARSE_DENSITY = 0.15
 
 
 class Projected(NamedTuple):
@@ -65,6 +70,23 @@ class RidgeKernel:
         shares, squared_length = length_shares(self.rates, coordinates, work)
         doubtful = ~constant & self._may_lose_length(centred, squared_length)
         return Projected(centred, coordinates, shares, constant, doubtful)
+
+    def rotate(self, targets: Any, work: Workspace) -> Projected:
+        """Centre and project, by way of the non-zero values alone if they are few."""
+        few = hasattr(targets, "nnz") and targets.nnz <= SPARSE_DENSITY * math.prod(targets.shape)
+        if not few or self.unpenalised:
+            return self.project(self.centre(targets, work), work)
+        intercept, nuisance = self.factors.confounds.intercept, len(self.nuisance_basis)
+        centred, coordinates, inexact = rotate_sparse(
+            targets, self._by_sample, self.root_weights, intercept, nuisance, work
+        )
+        projected = self.project(centred, work, coordinates)
+        return projected._replace(doubtful=projected.doubtful | inexact)
+
+    @cached_property
+    def _by_sample(self) -> Array:
+        both = np.vstack([self.factors.nuisance_basis, self.factors.basis]) * self.root_weights
+        return np.ascontiguousarray(both.T, self.dtype)
 
     def _may_lose_length(self, centred: Centred, squared_length: Array) -> Array:
         """Compare the length with the rounding of one coordinate along the weakest direction."""

@@ -1,13 +1,15 @@
 """Score each level on held-out samples, choose one, and refit at it."""
 
 from collections.abc import Generator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace
-from fracdask.numerics.folds import Fold
+from fracdask.numerics.centring import Centred
+from fracdask.numerics.factors import Factors, Problem
+from fracdask.numerics.folds import Fold, Split, factor_folds
 from fracdask.numerics.fractions import fractions_at
 from fracdask.numerics.held_out import FoldValidator
 from fracdask.numerics.leave_one_out import (
@@ -16,7 +18,6 @@ from fracdask.numerics.leave_one_out import (
     GeneralisedValidator,
     LeaveOneOutValidator,
     slack,
-    spare_samples,
 )
 from fracdask.numerics.ridge import FLOAT32_CONDITION_LIMIT, Projected, RidgeKernel
 from fracdask.numerics.scoring import MSE, Scores, Validator, choose, ratio
@@ -29,6 +30,7 @@ PATH_ENDS = (1e-2, 1e3)
 PATH_STEPS_PER_DECADE, MOST_PATH_STEPS = 4, 80
 # An error below this share of the variance is mostly rounding in float32.
 NEARLY_PERFECT = 1e-3
+MOSTLY_MEAN = 0.9
 FLOAT32_LEVERAGE_LIMIT = 100
 
 
@@ -101,12 +103,42 @@ class CrossValidate(RidgeOperation):
             left = slack(self.factors)
             return bool(left[left > 0].min(initial=1) > 1 / FLOAT32_LEVERAGE_LIMIT)
         if self.method == "gcv":
-            return not 0 < spare_samples(self.factors) < len(self.factors.root_weights) / 10
+            return not 0 < self.factors.spare_samples < self.factors.samples / 10
         return all(
             fold.leverage <= FLOAT32_LEVERAGE_LIMIT
             and fold.rates.max(initial=0) <= FLOAT32_CONDITION_LIMIT**2
             for fold in self.folds
         )
+
+    def _usable_splits(self, finite: Array) -> dict[int, Split]:
+        """The folds that still have enough rows among the finite ones, renumbered."""
+        assert self.problem is not None
+        position, counted, usable = np.cumsum(finite) - 1, finite & (self.problem.weights > 0), {}
+        for k, fold in enumerate(self.folds):
+            train, test = fold.rows, fold.test
+            if fold.from_sums:
+                train = np.setdiff1d(np.arange(len(finite)), fold.rows)
+            if counted[train].any() and counted[test].sum() >= 1 + (self.scoring != MSE):
+                usable[k] = position[train[finite[train]]], position[test[finite[test]]]
+        return usable
+
+    def restricted(self, finite: Array, subset: Problem, factors: Factors) -> RidgeOperation | None:
+        splits = list(self._usable_splits(finite).values())
+        if len(splits) < min(2, len(self.folds)) or subset.samples < 2:
+            return None
+        folds = factor_folds(subset, factors, splits, centred=self.scoring == "correlation")
+        return replace(self, factors=factors, folds=folds, problem=None)
+
+    def widen_tally(self, tally: Array, finite: Array) -> Array:
+        """A fold that a target lacks counts as that target's mean."""
+        if len(tally) == 1:
+            return tally
+        present = finite[self.factors.root_weights > 0]
+        if self.method == "folds":
+            present = np.isin(np.arange(len(self.folds)), list(self._usable_splits(finite)))
+        widened = np.repeat(tally[:1], 1 + len(present), axis=0)
+        widened[1:][present] = tally[1:]
+        return widened
 
     def validator(self, kernel: RidgeKernel) -> Validator:
         if self.method == "loo":
@@ -130,11 +162,9 @@ class CrossValidate(RidgeOperation):
         projected, alphas, scores = validator.score(
             centred, partial(self._candidates, kernel, work), work
         )
-        doubtful, null = projected.doubtful, scores.error[-1]
+        doubtful = projected.doubtful
         if dtype == FLOAT32:
-            doubtful |= ~projected.constant & (
-                scores.error.min(axis=0) < NEARLY_PERFECT * np.maximum(null, centred.total)
-            )
+            doubtful |= ~projected.constant & self._cancels(centred, scores)
         tally = None
         if self.only_tallies:
             tally = self._tally(scores, centred.finite & ~projected.constant & ~doubtful)
@@ -143,6 +173,16 @@ class CrossValidate(RidgeOperation):
             self._write_best(projected, alphas, scores, out, work)
         self.write_status(projected, out)
         return doubtful, tally
+
+    def _cancels(self, centred: Centred, scores: Scores) -> Array:
+        """Whether the errors, or the variance, are small beside the squares they come from."""
+        squares = np.maximum(scores.error[-1], centred.total)
+        cancels = scores.error.min(axis=0) < NEARLY_PERFECT * squares
+        if not self.factors.confounds.intercept:
+            roots = self.factors.root_weights
+            along_mean = (roots / np.linalg.norm(roots)).astype(FLOAT32) @ centred.values
+            cancels |= along_mean**2 > MOSTLY_MEAN * centred.total
+        return cancels
 
     def _tally(self, scores: Scores, counted: Array) -> Array:
         """Sums of scale-free scores over targets: the mean over folds, then each fold."""
@@ -188,8 +228,8 @@ class CrossValidate(RidgeOperation):
         self.write_solution(projected, best, out, work)
 
     @property
-    def cost(self) -> Cost:
-        base, (rank, samples) = super().cost, self.factors.basis.shape
+    def complete_cost(self) -> Cost:
+        base, (rank, samples) = super().complete_cost, self.factors.basis.shape
         itemsize = self.working_dtype.itemsize
         arrays = (getattr(fold, field.name) for fold in self.folds for field in fields(fold))
         held = sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))

@@ -26,7 +26,7 @@ class Fit(RidgeOperation):
         self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace
     ) -> tuple[Array, None]:
         kernel, _ = self.kernel(dtype)
-        projected = kernel.project(kernel.centre(targets, work), work)
+        projected = kernel.rotate(targets, work)
         alphas = self.alphas(kernel, projected, work)
         summary = kernel.summarise(projected, alphas, work)
         out["intercept"][...], out["r2"][...], out["df"][...] = summary

@@ -1,18 +1,22 @@
 """What the ridge operations share: tiles, the choice of precision, statuses and coefficients."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from fracdask.errors import InputError
-from fracdask.numerics.arrays import Array, Workspace
+from fracdask.numerics.arrays import Array, Workspace, dense
 from fracdask.numerics.expansion import CACHED_BYTES, Expansion
-from fracdask.numerics.factors import Factors
+from fracdask.numerics.factors import Factors, Problem, factor
 from fracdask.numerics.fractions import alphas_for, fractions_at
 from fracdask.numerics.ridge import FLOAT32_CONDITION_LIMIT, Projected, RidgeKernel
 from fracdask.operations.base import Cost, Operation, Outputs, tile_width, tiles
+from fracdask.operations.gaps import by_pattern
 from fracdask.operations.model import Levels
 from fracdask.operations.variables import Status, Variable
 
@@ -28,6 +32,7 @@ class RidgeOperation(Operation):
     keep: str
     dtype: str  # of the results
     precision: float  # of the targets as they are stored
+    problem: Problem | None  # to refit the targets that have gaps, with missing="drop"
 
     def __post_init__(self) -> None:
         if self.keep == "compact" and not len(self.factors.rates):
@@ -54,25 +59,79 @@ class RidgeOperation(Operation):
         """The dimensions of `intercept`."""
 
     def apply(self, inputs: Sequence[Array], out: Outputs, work: Workspace) -> Array | None:
-        (targets,) = inputs
-        narrow = np.result_type(targets.dtype, FLOAT32) == FLOAT32
-        dtype = FLOAT32 if narrow and self.suits_float32 else FLOAT64
-        variables, width = self.variables, tile_width(len(targets), dtype.itemsize)
+        targets: Any = inputs[0]
+        if hasattr(targets, "tocsc"):
+            targets = targets.tocsc()
+        dtype, variables = self.working_dtype, self.variables
+        width = tile_width(targets.shape[0], dtype.itemsize)
         doubtful, tallies = np.zeros(targets.shape[1], bool), []
         for tile in tiles(targets.shape[1], width):
             views = {v.name: out[v.name][v.at(tile)] for v in variables}
             doubtful[tile], tally = self.apply_tile(targets[:, tile], views, dtype, work)
             tallies.append(tally)
-        again = np.flatnonzero(doubtful)
-        for first in range(0, len(again), width // 2):
-            some = again[first : first + width // 2]
-            exact = {
-                v.name: work(f"exact {v.name}", v.shape(len(some)), FLOAT64) for v in variables
-            }
-            tallies.append(self.apply_tile(targets[:, some], exact, FLOAT64, work)[1])
-            for variable in variables:
-                out[variable.name][variable.at(some)] = exact[variable.name]
-        return None if tallies[0] is None else np.sum(tallies, axis=0)  # type: ignore[arg-type]
+
+        for some in _in_parts(np.flatnonzero(doubtful), width // 2):
+            with self._scattered(some, out, work, "exact") as own:
+                tallies.append(self.apply_tile(dense(targets[:, some]), own, FLOAT64, work)[1])
+        if self.problem is not None:
+            tallies += self._refit_gaps(targets, out, work, width // 2)
+        counted = [tally for tally in tallies if tally is not None]
+        return np.sum(counted, axis=0) if counted else None
+
+    @contextmanager
+    def _scattered(
+        self, targets: Array, out: Outputs, work: Workspace, name: str
+    ) -> Iterator[Outputs]:
+        """Outputs for some of the targets, which are put in their places afterwards."""
+        variables = self.variables
+        own = {v.name: work(f"{name} {v.name}", v.shape(len(targets)), FLOAT64) for v in variables}
+        yield own
+        for variable in variables:
+            out[variable.name][variable.at(targets)] = own[variable.name]
+
+    def _refit_gaps(
+        self, targets: Any, out: Outputs, work: Workspace, width: int
+    ) -> Iterator[Array | None]:
+        """Fit each target with missing values on its own finite samples."""
+        restricted = self.once("gaps", lambda: lru_cache(self.patterns_kept)(self._for_pattern))
+        for finite, columns in by_pattern(
+            targets, np.flatnonzero(out["status"] == Status.non_finite)
+        ):
+            operation = restricted(finite.tobytes())
+            if operation is None:
+                out["status"][columns] = Status.too_few_samples
+                continue
+            for some in _in_parts(columns, width):
+                with self._scattered(some, out, work, "gaps") as own:
+                    tally = operation.apply([dense(targets[:, some])[finite]], own, work)
+                yield None if tally is None else self.widen_tally(tally, finite)
+
+    def _for_pattern(self, pattern: bytes) -> "RidgeOperation | None":
+        assert self.problem is not None
+        finite = np.frombuffer(pattern, bool)
+        subset = self.problem.subset(finite)
+        if not subset.samples:
+            return None
+        factors = factor(subset)
+        if factors.spare_samples + len(factors.rates) - factors.unpenalised < 1:
+            return None
+        return self.restricted(finite, subset, factors)
+
+    def restricted(
+        self, finite: Array, subset: Problem, factors: Factors
+    ) -> "RidgeOperation | None":
+        """This operation on some of its samples; None if they are too few."""
+        return replace(self, factors=factors, problem=None)
+
+    def widen_tally(self, tally: Array, finite: Array) -> Array:
+        """A restricted operation's tally, in the shape of this one's."""
+        return tally
+
+    @property
+    def patterns_kept(self) -> int:
+        """How many patterns of gaps keep their factors from one block to the next."""
+        size = self.factors.basis.nbytes + self.factors.coef_map.nbytes
+        return 0 if self.problem is None else min(16, 2**19 // (size + 1))
 
     @property
     def suits_float32(self) -> bool:
@@ -162,6 +221,19 @@ class RidgeOperation(Operation):
 
     @property
     def cost(self) -> Cost:
+        cost = self.complete_cost
+        if self.problem is None:
+            return cost
+        outputs = sum(variable.bytes_per_target for variable in self.variables)
+        return cost._replace(
+            shared_bytes=cost.shared_bytes * (1 + self.patterns_kept) + self.problem.matrix.nbytes,
+            thread_bytes=cost.thread_bytes + 3 * cost.shared_bytes,
+            work_bytes=cost.work_bytes + outputs + 8 * len(self.problem.matrix),
+        )
+
+    @property
+    def complete_cost(self) -> Cost:
+        """For targets without gaps."""
         factors, itemsize = self.factors, self.working_dtype.itemsize
         (rank, regressors), samples = factors.coef_map.shape, len(factors.root_weights)
         shared = factors.basis.nbytes + factors.nuisance_basis.nbytes + factors.coef_map.nbytes
@@ -181,3 +253,7 @@ class RidgeOperation(Operation):
             tile_width(samples, itemsize),
             flops,
         )
+
+
+def _in_parts(indices: Array, most: int) -> list[Array]:
+    return [indices[first : first + most] for first in range(0, len(indices), most)]

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import PurePath
 from typing import NamedTuple
 
 from fracdask.errors import InputError
@@ -30,7 +30,7 @@ def split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def find_layout(lines: Sequence[str], path: Path) -> Layout:
+def find_layout(lines: Sequence[str], path: PurePath) -> Layout:
     numbered = [
         (number, line)
         for number, line in enumerate(lines)
@@ -50,7 +50,7 @@ def find_layout(lines: Sequence[str], path: Path) -> Layout:
     return Layout(separator, None, width, number)
 
 
-def _separator(lines: list[str], path: Path) -> tuple[str, int]:
+def _separator(lines: list[str], path: PurePath) -> tuple[str, int]:
     """The first separator that splits most lines, past any titles, into equally many cells."""
     for separator in SEPARATORS:
         widths = [len(split(line, separator)) for line in lines]

@@ -1,28 +1,38 @@
-"""Read a table from a text or Parquet file, with its numbers as numbers."""
+"""Read a text table in pieces, with its numbers as numbers."""
 
 import csv
-import re
+import io
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import islice, product
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
+from pathlib import Path, PurePath
+from typing import IO, Any, NamedTuple
 
-import fsspec
 import numpy as np
 import pandas as pd
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
 
 from fracdask.errors import FracdaskError, InputError, NotFoundError
 from fracdask.extras import require
-from fracdask.tables.layout import MISSING, NUMBER, Layout, find_layout
+from fracdask.tables.cells import TEXT, as_numbers, looks_numeric
+from fracdask.tables.columns import is_named_like_id
+from fracdask.tables.layout import MISSING, Layout, find_layout, split
 
 OPENING_LINES = 60
-LARGEST_TEXT_BYTES = 4 * 2**30
-SPELT_MISSING = sorted(
-    {case(word) for word, case in product(MISSING, (str.lower, str.upper, str.title))} | {"NaN"}
-)
-GROUPED = r"[-+]?[1-9]\d{0,2}(%s\d{3})+"
+CELLS_AT_ONCE = 500_000
+ABSENT_LABELS = ["", "NA", "n/a", "N/A", "NaN", "nan"]
+PARQUET_ENDINGS = (".parquet", ".pq")
+
+
+class Sheet(NamedTuple):
+    """Some rows of a table. Columns are known by their position."""
+
+    names: list[str] | None
+    numeric: np.ndarray  # positions, ascending
+    numbers: np.ndarray  # (rows, numeric)
+    text: dict[int, np.ndarray]
 
 
 @contextmanager
@@ -38,124 +48,118 @@ def reading(path: object) -> Iterator[None]:
         raise InputError(f"{path} is not UTF-8 text. Save it again as CSV in UTF-8.") from None
     except (OSError, ValueError, EOFError, zlib.error, csv.Error) as error:
         raise InputError(
-            f"{path} cannot be read: {str(error).strip()}. If it is truncated or damaged, copy "
-            "or save it again."
+            f"{path} cannot be read: {str(error).strip().rstrip('.')}. If it is truncated or "
+            "damaged, copy or save it again."
         ) from None
 
 
-def is_numeric(dtype: Any) -> bool:
-    return dtype.kind in "biuf"
+def _opened(file: IO[bytes], where: str) -> tuple[Layout, Iterator[list[str]]]:
+    unpacked = compr[infer_compression(where)](file, mode="rb")
+    text = io.TextIOWrapper(unpacked, encoding="utf-8-sig")
+    opening = list(islice(text, OPENING_LINES))
+    layout = find_layout(opening, PurePath(where))
+    return layout, _rows(chain(opening[layout.skipped :], text), layout, where)
 
 
-def why_not_numeric(column: pd.Series) -> str:
-    cells = column.astype(str)
-    row = int(np.argmax(~cells.str.fullmatch(NUMBER).fillna(True).astype(bool) & column.notna()))
-    return f"{column.name!r} has {cells.iloc[row]!r} in row {row}, counting from 0"
+def header_of(file: IO[bytes], where: str) -> list[str]:
+    return _opened(file, where)[0].header or []
 
 
-def read_table(path: Path) -> pd.DataFrame:
-    """A first column without a name becomes the index."""
-    with reading(path):
-        if path.suffix.lower() in (".parquet", ".pq"):
-            require("pyarrow", "parquet")
-            return pd.read_parquet(path)
-        if path.stat().st_size > LARGEST_TEXT_BYTES:
+def sheets(file: IO[bytes], where: str, as_text: Collection[str] = ()) -> Iterator[Sheet]:
+    """The first piece settles which columns are numbers."""
+    layout, rows = _opened(file, where)
+    names, numeric, count = layout.header, None, 0
+    while piece := list(islice(rows, max(OPENING_LINES, CELLS_AT_ONCE // layout.width))):
+        cells = np.array(piece, TEXT)
+        if numeric is None:
+            numeric, others = _classify(cells, names, as_text)
+        numbers, wrong = as_numbers(cells[:, numeric], where)
+        if wrong.any():
+            row, column = np.argwhere(wrong)[0]
+            name = names[numeric[column]] if names else int(numeric[column])
             raise InputError(
-                f"{path} is over the 4 GiB limit for text. Save it as Parquet or Zarr."
+                f"{where}: column {name!r} has {cells[row, numeric[column]]!r} in row "
+                f"{count + row} (counting from 0), among numbers. Correct it or, if the column "
+                "describes the targets, list it in `annotations`."
             )
-        with fsspec.open(
-            path, "rt", compression="infer", encoding="utf-8-sig", expand=False
-        ) as text:
-            layout = find_layout(list(islice(text, OPENING_LINES)), path)
-            text.seek(0)
-            cells = _read_cells(text, layout)
-    return _named(_with_numbers(cells, path), layout, path)
+        labels = {i: np.strings.strip(cells[:, i]).astype(object) for i in others}
+        yield Sheet(names, numeric, numbers, labels)
+        count += len(piece)
+    if not count:
+        raise InputError(f"{where} has a header but no rows.")
 
 
-def _read_cells(text: Any, layout: Layout) -> pd.DataFrame:
-    for _ in range(layout.skipped):
-        text.readline()
-    return pd.read_csv(
-        text,
-        sep=r"\s+" if layout.separator == " " else layout.separator,
-        header=None,
-        names=range(layout.width),
-        dtype=object,
-        na_filter=False,
-        skipinitialspace=True,
-    )
+def _rows(lines: Iterator[str], layout: Layout, where: str) -> Iterator[list[str]]:
+    rows: Iterator[list[str]] = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
+    if layout.separator == " ":
+        rows = (split(line, " ") for line in lines)
+    for number, row in enumerate(rows, layout.skipped + 1):
+        if not any(map(str.strip, row)):
+            continue
+        if len(row) < layout.width or any(row[layout.width :]):
+            raise InputError(
+                f"{where}: line {number} has {len(row)} cells, where the others have "
+                f"{layout.width}. Correct that line or, if the file is truncated, copy it again."
+            )
+        yield row[: layout.width]
 
 
-def _with_numbers(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
-    """Convert every column that holds only numbers and missing values."""
-    text = cells.to_numpy(object).astype(np.dtypes.StringDType())
-    text = np.strings.strip(text)
-    text = text[(text != "").any(axis=1)]
-    missing = np.isin(np.strings.lower(text), list(MISSING))
-    columns: dict[int, Any] = {}
-    comma_columns = []
-    for position in range(text.shape[1]):
-        column, absent = text[:, position], missing[:, position]
-        columns[position] = _parsed(column, absent)
-        if columns[position].dtype == object and all(map(NUMBER.fullmatch, column[~absent])):
-            comma_columns.append(position)
-    if comma_columns:
-        numeric = [p for p, values in columns.items() if values.dtype != object] + comma_columns
-        plain = _without_commas(text[:, numeric], path)
-        for index, position in enumerate(numeric):
-            columns[position] = _parsed(plain[:, index], missing[:, position])
-    return pd.DataFrame(columns)
-
-
-def _parsed(column: np.ndarray, absent: np.ndarray) -> np.ndarray:
-    filled = np.strings.replace(np.where(absent, "nan", column), "−", "-")
-    if not (np.strings.find(filled, "_") >= 0).any():  # Python would read 1_2 as twelve
-        for dtype in (np.int64, np.float64):
-            try:
-                return filled.astype(dtype)
-            except (ValueError, OverflowError):
-                continue
-    lowered = np.strings.lower(column[~absent])
-    if np.isin(lowered, ["true", "false"]).all() and not absent.any():
-        return lowered == "true"
-    return np.where(column == "", np.array(None), column.astype(object))
-
-
-def _without_commas(text: np.ndarray, path: Path) -> np.ndarray:
-    """Decide, once for the file, whether a comma is the decimal mark or groups thousands."""
-    marked = {
-        str(cell)
-        for cell in text[(np.strings.find(text, ",") >= 0) | (np.strings.find(text, ".") >= 0)]
-    } - MISSING
-    decimal_comma = re.compile(rf"[^.,]*,[^.,]*|{GROUPED % r'[.]'}(,\d+)?")
-    decimal_point = re.compile(rf"[^.,]*[.][^.,]*|{GROUPED % ','}([.]\d+)?")
-    as_comma, as_point = (
-        all(map(form.fullmatch, marked)) for form in (decimal_comma, decimal_point)
-    )
-    if as_comma == as_point:
-        example = min(cell for cell in marked if "," in cell)
-        raise InputError(
-            f"{path} has numbers such as {example!r}, and its other numbers do not settle whether "
-            "the comma is a decimal mark. Save it with decimal points and no thousands separators."
+def _classify(
+    cells: np.ndarray, names: list[str] | None, as_text: Collection[str]
+) -> tuple[np.ndarray, list[int]]:
+    """A column is numeric if most of its opening cells are, so that a typing error is noticed."""
+    numeric: list[int] = []
+    text: list[int] = []
+    for position, opening in enumerate(cells[:OPENING_LINES].T.tolist()):
+        name = None if names is None else names[position]
+        if not name and not (cells[:, position] != "").any():
+            continue  # spreadsheets leave empty columns around a table
+        labels = name is not None and (
+            name in as_text or is_named_like_id(name) or (name == "" and not numeric)
         )
-    if as_point:
-        return np.strings.replace(text, ",", "")
-    return np.strings.replace(np.strings.replace(text, ".", ""), ",", ".")
+        given = (cell.strip() for cell in opening if cell.strip().lower() not in MISSING)
+        votes = [looks_numeric(cell) for cell in islice(given, 9)]
+        (text if labels or 2 * sum(votes) < len(votes) else numeric).append(position)
+    return np.array(numeric, int), text
 
 
-def _named(table: pd.DataFrame, layout: Layout, path: Path) -> pd.DataFrame:
-    if not len(table):
-        raise InputError(f"{path} has a header but no rows.")
-    names = layout.header or [""] * layout.width
-    # Spreadsheets leave empty columns around a table.
-    kept = [i for i, name in enumerate(names) if name or table[i].notna().any()]
-    table = table[kept]
-    if layout.header is None:
-        return table.set_axis(pd.RangeIndex(len(kept)), axis=1)
-    table = table.set_axis([names[i] for i in kept], axis=1)
+def joined_text(pieces: list[dict[int, np.ndarray]]) -> dict[int, np.ndarray]:
+    """Whole text columns. One of plain numbers becomes numbers, but 007 stays text."""
+    columns = {position: np.concatenate([p[position] for p in pieces]) for position in pieces[0]}
+    for position, cells in columns.items():
+        with suppress(ValueError, OverflowError):
+            if ((whole := cells.astype(np.int64)).astype(str) == cells).all():
+                columns[position] = whole
+        with suppress(ValueError):
+            if any("." in cell for cell in cells[:OPENING_LINES]):
+                columns[position] = np.where(cells == "", "nan", cells).astype(np.float64)
+    return columns
+
+
+def read_table(path: Path, as_text: Collection[str] = ()) -> pd.DataFrame:
+    """A first column without a name becomes the index."""
+    with reading(path), open(path, "rb") as file:
+        if path.suffix.lower() in PARQUET_ENDINGS:
+            require("pyarrow", "parquet")
+            return pd.read_parquet(file)
+        pieces = list(sheets(file, str(path), as_text))
+    names, numeric = pieces[0].names, pieces[0].numeric
+    columns: dict[int, Any] = dict(
+        zip(numeric, np.concatenate([p.numbers for p in pieces]).T, strict=True)
+    )
+    for position, cells in joined_text([piece.text for piece in pieces]).items():
+        absent = cells.dtype == object and np.isin(cells, ABSENT_LABELS)
+        columns[position] = np.where(absent, np.array(None), cells) if np.any(absent) else cells
+    table = pd.DataFrame(dict(sorted(columns.items())))
+    if names is None:
+        return table.set_axis(pd.RangeIndex(table.shape[1]), axis=1)
+    table = table.set_axis([names[position] for position in table.columns], axis=1)
     if table.columns[0] == "":
-        index = pd.Index(table.iloc[:, 0], name=None)
-        # R counts rows from 1 and pandas from 0. Neither is a label.
-        counts = index.equals(pd.RangeIndex(1, len(index) + 1))
-        table = table.iloc[:, 1:].set_axis(pd.RangeIndex(len(index)) if counts else index)
+        return table.iloc[:, 1:].set_axis(row_index(table.iloc[:, 0].to_numpy()))
     return table
+
+
+def row_index(labels: np.ndarray) -> pd.Index:
+    """The labels of an unnamed column. R counts rows from 1 and pandas from 0; neither labels."""
+    index = pd.Index(labels)
+    return pd.RangeIndex(len(index)) if index.equals(pd.RangeIndex(1, len(index) + 1)) else index

@@ -68,9 +68,10 @@ def test_no_header_one_column_and_compression(tmp_path):
         (CLEAN.replace("0.25", "NA"), "column 'age', row 1"),
         (CLEAN.replace("0.25", "O.25"), "'age' has 'O.25' in row 1"),
         ("age;dose\n1,500;2\n2,250;3\n", "'1,500'.*decimal mark"),
-        ("age,subject_id\n1.5,4\n2.5,5\n", "'subject_id'.*looks like an ID"),
+        ("age,subject_id\n1.5,4\n2.5,4\n", "'subject_id'.*looks like an ID"),
         ("subject,age\n4,1.5\n4,2.5\n", "'subject'.*looks like an ID"),
-        (CLEAN + "1,2,3,4\n" + "1,2\n" * 9, "cannot be read"),
+        (CLEAN + "1,2,3,4\n" + "1,2\n" * 9, "line 5 has 4 cells"),
+        (CLEAN + "4,5\n" * 9 + "6", "line 14 has 1 cells.*truncated"),
         (CLEAN.encode("utf-16"), "UTF-8"),
     ],
 )
@@ -83,3 +84,10 @@ def test_a_pickle_is_never_loaded(tmp_path):
     np.save(tmp_path / "design.npy", np.array([{}], object))
     with pytest.raises(FracdaskError, match="cannot be read"):
         Design(tmp_path / "design.npy")
+
+
+def test_an_id_column_may_stand_anywhere_and_columns_can_be_picked(tmp_path):
+    read = design(tmp_path, "age,subject_id,dose\n1.5,4,1\n2.5,5,0\n")
+    assert (read.regressors.tolist(), read.samples.tolist()) == (["age", "dose"], [4, 5])
+    picked = Design(f"{tmp_path}/design.csv:dose")
+    assert (picked.regressors.tolist(), picked.samples.tolist()) == (["dose"], [4, 5])

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from harness import print_machine
 
-SUITES = ["path", "cross_validation", "streaming", "clusters"]
+SUITES = ["path", "cross_validation", "streaming", "layouts", "clusters"]
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or SUITES

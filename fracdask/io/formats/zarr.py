@@ -5,17 +5,17 @@ import warnings
 from typing import Any
 
 import numpy as np
-import xarray as xr
 import zarr
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import FracdaskError, InputError, NotFoundError, StoreError
-from fracdask.io.choosing import choose_variable
+from fracdask.io.formats.cf import Packing, decoded_coordinates
 from fracdask.io.location import Location
-from fracdask.io.source import Axes, Box, Coordinate, Packing, Source
+from fracdask.io.source import Axes, Box, Coordinate, Source
 from fracdask.io.zarr_store import WatchedStore
 from fracdask.numerics.arrays import Array
+from fracdask.tables.choosing import choose_variable
 
 
 class ZarrSource(Source):
@@ -50,6 +50,10 @@ class ZarrSource(Source):
 
 
 def packing_of(array: zarr.Array) -> Packing:
+    return Packing.from_attributes(_cf_attributes(array))
+
+
+def _cf_attributes(array: zarr.Array) -> dict[str, Any]:
     attrs: dict[str, Any] = dict(array.attrs)
     mark = attrs.get("_FillValue")
     if isinstance(mark, str) and mark.endswith("="):  # xarray's spelling of a float in format 3
@@ -59,7 +63,7 @@ def packing_of(array: zarr.Array) -> Packing:
         # In format 2 xarray keeps the mark as the fill value. Zero is Zarr's default, not a mark.
         if "_ARRAY_DIMENSIONS" in attrs and array.metadata.zarr_format == 2 and array.fill_value:
             attrs["_FillValue"] = array.fill_value
-    return Packing.from_attributes(attrs)
+    return attrs
 
 
 def location_of(node: zarr.Array | zarr.Group) -> Location | None:
@@ -99,8 +103,9 @@ def _is_web(location: Location) -> bool:
     return location.url.startswith(("http://", "https://"))
 
 
-def open_zarr_source(location: Location, variable: str | None) -> tuple[Source, Axes]:
-    node = open_node(location)
+def open_zarr_source(
+    location: Location, node: zarr.Array | zarr.Group | None, variable: str | None
+) -> tuple[Source, Axes]:
     if node is None:
         raise NotFoundError(
             f"{location} does not exist, or is not a Zarr store or a file of a known format. "
@@ -164,33 +169,10 @@ def axes_of(array: zarr.Array, group: zarr.Group | None) -> Axes:
     dims = dims_of(array)
     if not dims:
         return Axes.plain(array.ndim)
-    variables = {}
-    for name in _coordinate_names(array) if group is not None else ():
-        member = group.get(name) if group is not None else None
-        if (
-            isinstance(member, zarr.Array)
-            and dims_of(member)
-            and set(dims_of(member)) < {*dims, ""}
-        ):
-            values = np.asarray(member[...])
-            if values.dtype.kind in "iuf":
-                values = packing_of(member).decode(values)
-            time = {key: member.attrs[key] for key in ("units", "calendar") if key in member.attrs}
-            variables[name] = (
-                dims_of(member),
-                values.astype(object) if values.dtype.kind == "T" else values,
-                time,
-            )
-    decoded = xr.decode_cf(xr.Dataset(coords=variables), decode_timedelta=False)
-    return Axes(dims, coordinates_of(decoded))
-
-
-def coordinates_of(labelled: xr.Dataset | xr.DataArray) -> dict[str, Coordinate]:
-    return {
-        str(name): Coordinate(
-            tuple(map(str, coordinate.dims)),
-            labelled.indexes[name] if name in labelled.dims else coordinate.to_numpy(),
-        )
-        for name, coordinate in labelled.coords.items()
-        if coordinate.ndim
+    members = {} if group is None else {name: group.get(name) for name in _coordinate_names(array)}
+    stored = {
+        name: Coordinate(dims_of(member), np.asarray(member[...]), _cf_attributes(member))
+        for name, member in members.items()
+        if isinstance(member, zarr.Array) and dims_of(member) and set(dims_of(member)) <= set(dims)
     }
+    return Axes(dims, decoded_coordinates(stored))

@@ -1,0 +1,78 @@
+"""Regressors that respect the boundaries between runs."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fracdask.design.checks import checked_matrix
+from fracdask.design.matrices import labelled_matrix, vector
+from fracdask.errors import InputError
+from fracdask.numerics.arrays import Array
+
+
+def rows_of_runs(runs: Any, samples: int | None = None) -> dict[Any, Array]:
+    """The rows of each run, from one label for each sample."""
+    labels = np.asarray(vector(runs, "runs"))
+    if labels.ndim != 1 or not labels.size or samples not in (None, len(labels)):
+        count = f"of the {samples} samples" if samples else "sample"
+        raise InputError(f"The runs have shape {labels.shape}. Give one label for each {count}.")
+    codes, names = pd.factorize(labels)
+    if (codes < 0).any():
+        raise InputError(f"The runs have no label for sample {np.argmin(codes)} (counting from 0).")
+    order = np.argsort(codes, kind="stable")
+    rows = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    return dict(zip(names.tolist(), rows, strict=True))
+
+
+def lagged(matrix: Any, lags: Iterable[int], runs: Any = None) -> pd.DataFrame:
+    """Each column delayed by each lag, as `NAME_lagK`, with zeros where a run has no such sample.
+
+    Args:
+        matrix: Anything that `Design` takes.
+        lags: In samples. A negative lag looks ahead.
+        runs: A label for each sample. By default all are one run.
+    """
+    given = labelled_matrix(matrix, "design")
+    values, _ = checked_matrix(
+        given.values, "design", None if given.columns is None else list(given.columns)
+    )
+    steps = list(lags) if isinstance(lags, Iterable) else []
+    if (
+        not steps
+        or len(set(steps)) < len(steps)
+        or not all(isinstance(k, int | np.integer) for k in steps)
+    ):
+        raise InputError(
+            f"lags must be a list of different whole numbers, such as [0, 1, 2], not {lags!r}."
+        )
+    shifted = np.zeros(
+        (*values.shape, len(steps)),
+        np.asarray(given.values).dtype if given.precision < 1e-10 else np.float32,
+    )
+    for rows in rows_of_runs(np.zeros(len(values)) if runs is None else runs, len(values)).values():
+        for position, lag in enumerate(steps):
+            kept = max(len(rows) - abs(lag), 0)
+            early, late = rows[:kept], rows[len(rows) - kept :]
+            to, origin = (late, early) if lag >= 0 else (early, late)
+            shifted[to, :, position] = values[origin]
+    names = range(values.shape[1]) if given.columns is None else given.columns
+    columns = [f"{name}_lag{lag}" for name in names for lag in steps]
+    return pd.DataFrame(shifted.reshape(len(values), -1), given.rows, columns)
+
+
+def drift(runs: Any, degree: int = 2) -> pd.DataFrame:
+    """Legendre polynomials up to `degree` within each run, for a design's `nuisance`."""
+    if not isinstance(degree, int | np.integer) or not 0 <= degree <= 100:
+        raise InputError(
+            f"The degree of the drift must be a whole number from 0 to 100, not {degree!r}."
+        )
+    groups = rows_of_runs(runs)
+    values = np.zeros((sum(map(len, groups.values())), len(groups), degree + 1))
+    for position, rows in enumerate(groups.values()):
+        values[rows, position] = np.polynomial.legendre.legvander(
+            np.linspace(-1, 1, len(rows)), degree
+        )
+    columns = [f"run{run}_drift{power}" for run in groups for power in range(degree + 1)]
+    return pd.DataFrame(values.reshape(len(values), -1), columns=columns)

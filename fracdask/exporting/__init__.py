@@ -1,0 +1,1 @@
+"""Results in the shapes and formats that the inputs came in."""

@@ -1,0 +1,102 @@
+"""`export`: one variable of a result, to a file whose ending names its format."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+from uuid import uuid4
+
+import numpy as np
+import xarray as xr
+
+from fracdask.errors import InputError, StoreError, a_few
+from fracdask.exporting.grids import grid_of
+from fracdask.exporting.maps import write_map
+from fracdask.exporting.tables import write_parquet, write_text
+from fracdask.io.failures import explain
+from fracdask.operations.variables import DESCRIPTIONS
+from fracdask.results import open_result
+
+Writer = Callable[[xr.DataArray, IO[bytes], str], None]
+WRITERS: dict[tuple[str, ...], Writer] = {
+    (".nii", ".nii.gz"): write_map,
+    (".csv", ".tsv", ".csv.gz", ".tsv.gz"): write_text,
+    (".parquet",): write_parquet,
+}
+
+
+def check_export(variable: str, path: str | os.PathLike[str], overwrite: bool) -> Writer:
+    """What can be checked before there is a result."""
+    file = Path(path).expanduser()
+    if variable not in DESCRIPTIONS:
+        raise InputError(f"No result has a variable {variable!r}. Try coef, r2 or best_fraction.")
+    if "://" in os.fspath(path) or not file.parent.is_dir():
+        raise InputError(
+            f"Export to a file in a local folder that exists, which {file.name}'s is not."
+        )
+    if file.exists() and not overwrite:
+        raise StoreError(
+            f"{file} exists. Choose another name, or use overwrite=True (--overwrite)."
+        )
+    for endings, writer in WRITERS.items():
+        if file.name.lower().endswith(endings):
+            return writer
+    raise InputError(
+        f"{file} must end in one of {', '.join(e for group in WRITERS for e in group)}."
+    )
+
+
+def export(
+    result: xr.Dataset | str | os.PathLike[str],
+    variable: str,
+    path: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    **selection: Any,
+) -> None:
+    """Write a variable as NIfTI, CIFTI, CSV, TSV or Parquet.
+
+    Args:
+        result: A result, or its path.
+        variable: Such as "coef" or "r2".
+        path: Its ending chooses the format.
+        overwrite: Replace an existing file.
+        selection: Labels to keep along a dimension, such as `fraction=0.3`.
+    """
+    write = check_export(variable, path, overwrite)
+    dataset = result if isinstance(result, xr.Dataset) else open_result(result)
+    offered = [
+        name
+        for name, array in dataset.variables.items()
+        if "target" in array.dims and name in DESCRIPTIONS
+    ]
+    if variable not in offered:
+        raise InputError(
+            f"This result has no {variable!r} for each target. It has {a_few(offered, 12)}."
+        )
+    array = _selected(dataset[variable].drop_vars([variable], errors="ignore"), selection)
+    grid_of(array)
+    file = Path(path).expanduser()
+    draft = file.with_name(f".{uuid4().hex}.partial")
+    try:
+        with open(draft, "xb") as opened:
+            write(array, opened, file.name.lower())
+        draft.replace(file)
+    except OSError as error:
+        raise explain(error, str(file), [], local=True) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _selected(array: xr.DataArray, selection: dict[str, Any]) -> xr.DataArray:
+    for dim, wanted in selection.items():
+        if dim not in array.dims:
+            raise InputError(f"{array.name} has no dimension {dim!r}. It has {a_few(array.dims)}.")
+        index, labels = array.get_index(dim), np.atleast_1d(wanted)
+        found = (index.astype(str) if labels.dtype.kind == "U" else index).get_indexer_for(labels)
+        if (found < 0).any() or not len(found):
+            raise InputError(f"{dim} must be among {a_few(index, 25)}, not {a_few(labels)}.")
+        array = array.isel({dim: found})
+    if not array.size:
+        raise InputError("The selection is empty, so there is nothing to export.")
+    return array

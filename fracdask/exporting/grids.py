@@ -1,0 +1,65 @@
+"""Put `target` back onto the axes of the input."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fracdask.errors import InputError
+from fracdask.io.grid import coordinate_name
+
+
+def grid_of(array: xr.DataArray | xr.Dataset) -> dict[str, Any]:
+    """Empty for the targets of a plain matrix."""
+    if not isinstance(array, xr.DataArray | xr.Dataset) or "target" not in array.dims:
+        raise InputError("Give a variable of a result that still has its `target` dimension.")
+    return dict(json.loads(array["target"].attrs.get("grid", "{}")))
+
+
+def outside_value(array: xr.DataArray, otherwise: float = np.nan) -> float:
+    return -1 if array.dtype.kind == "i" else otherwise
+
+
+def to_grid(data_array: xr.DataArray | xr.Dataset) -> Any:
+    """Replace `target` by the input's own axes. What a mask left out is NaN, or −1 in `status`."""
+    grid = grid_of(data_array)
+    if isinstance(data_array, xr.Dataset):
+        arrays = {name: to_grid(a) if "target" in a.dims else a for name, a in data_array.items()}
+        return xr.Dataset(arrays, attrs=data_array.attrs)
+    if not grid:
+        return data_array
+    dims = [dim if dim == "target" else coordinate_name(dim) for dim in grid["dims"]]
+    if not grid["numbered"]:
+        return (
+            data_array
+            if dims == ["target"]
+            else data_array.swap_dims(target=dims[0]).drop_vars("target")
+        )
+
+    along = [
+        name for name, c in data_array.coords.items() if "target" in c.dims and name != "target"
+    ]
+    every = pd.RangeIndex(math.prod(grid["shape"]))
+    filled = data_array.drop_vars(along).reindex(target=every, fill_value=outside_value(data_array))
+    axis = filled.dims.index("target")
+    coords: dict[Any, Any] = {name: c for name, c in filled.coords.items() if name != "target"}
+    for dim, name, size in zip(grid["dims"], dims, grid["shape"], strict=True):
+        labels = grid["labels"].get(dim)
+        coords[name] = np.arange(size) if labels is None else _from_json(labels)
+    return xr.DataArray(
+        filled.data.reshape(*filled.shape[:axis], *grid["shape"], *filled.shape[axis + 1 :]),
+        coords,
+        (*filled.dims[:axis], *dims, *filled.dims[axis + 1 :]),
+        data_array.name,
+        data_array.attrs,
+    )
+
+
+def _from_json(labels: dict[str, Any]) -> np.ndarray:
+    text, dtype = np.array(labels["text"]), np.dtype(labels["dtype"])
+    if dtype.kind == "m":
+        return pd.to_timedelta(text).to_numpy()
+    return text == "True" if dtype.kind == "b" else text.astype(dtype)

@@ -1,0 +1,85 @@
+"""AnnData: in memory, as h5ad, or as Zarr."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fracdask.errors import InputError
+from fracdask.extras import require
+from fracdask.io.formats.sparse import SparseSource
+from fracdask.io.location import Location
+from fracdask.io.source import Axes, Coordinate, Source
+from fracdask.tables.choosing import choose_variable
+
+
+def is_anndata(group: Any) -> bool:
+    return group.attrs.get("encoding-type") == "anndata" or ("obs" in group and "var" in group)
+
+
+def anndata_axes(obs_names: pd.Index, var: pd.DataFrame) -> Axes:
+    coords = {str(name): Coordinate(("var",), column.to_numpy()) for name, column in var.items()}
+    for dim, labels in (("obs", obs_names), ("var", var.index)):
+        # AnnData's default labels are the positions, as text.
+        counting = labels[:1].tolist() == ["0"] and labels.equals(
+            pd.RangeIndex(len(labels)).astype(str)
+        )
+        coords[dim] = Coordinate((dim,), pd.RangeIndex(len(labels)) if counting else labels)
+    return Axes(("obs", "var"), coords, sample_axis=0)
+
+
+def matrix_name(variable: str | None, layers: list[str], has: dict[str, bool], where: Any) -> str:
+    """ "X", "raw" or "layers/NAME"."""
+    names = [*(name for name, present in has.items() if present), *layers]
+    wanted = {"raw/X": "raw", "raw.X": "raw"}.get(variable or "", variable)
+    wanted = "X" if wanted is None and has["X"] else wanted and wanted.removeprefix("layers/")
+    chosen = choose_variable(dict.fromkeys(names, (2, 2)), wanted, where)
+    is_layer = chosen in layers and (not has.get(chosen) or str(variable).startswith("layers/"))
+    return f"layers/{chosen}" if is_layer else chosen
+
+
+@contextmanager
+def _quiet() -> Iterator[Any]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of old layouts, which read correctly
+        yield require("anndata", "anndata")
+
+
+def read_frames(
+    location: Location, group: Any, raw: bool = False
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """`obs`, and the `var` of the main matrix or of the raw one."""
+    with _quiet() as anndata:
+        if "encoding-type" in group["obs"].attrs:
+            return anndata.io.read_elem(group["obs"]), anndata.io.read_elem(
+                group["raw/var" if raw else "var"]
+            )
+        if not location.is_local:
+            raise InputError(
+                f"{location} has the layout of anndata 0.6. Download it, or save it again."
+            )
+        opened = anndata.read_h5ad(location.url, backed="r")
+        opened.file.close()
+        return opened.obs, (opened.raw if raw else opened).var
+
+
+def open_anndata(
+    location: Location, group: Any, variable: str | None, source_of: Callable[[str], Source]
+) -> tuple[Source, Axes]:
+    """`group` is an open HDF5 file or Zarr group, and `source_of` opens one of its arrays."""
+    raw = next((key for key in ("raw/X", "raw.X") if key in group), None)
+    layers = sorted(group["layers"]) if "layers" in group else []
+    name = matrix_name(variable, layers, {"X": "X" in group, "raw": bool(raw)}, location)
+    key = raw if name == "raw" and raw else name
+    obs, var = read_frames(location, group, raw=name == "raw")
+    attrs, shape = group[key].attrs, (len(obs), len(var))
+    encoding = str(attrs.get("encoding-type", attrs.get("h5sparse_format", "")))
+    if not encoding.startswith(("csr", "csc")):
+        return source_of(key), anndata_axes(obs.index, var)
+    values, indices = source_of(f"{key}/data"), source_of(f"{key}/indices")
+    pointers = np.asarray(group[f"{key}/indptr"][...], np.int64)
+    major = int(encoding.startswith("csc"))
+    return SparseSource(values, indices, pointers, shape, major), anndata_axes(obs.index, var)

@@ -1,0 +1,95 @@
+"""An array that lies in one piece in a file, perhaps gzipped: .npy, NIfTI and CIFTI."""
+
+import gzip
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+
+from fracdask.engine.protocols import ReadLog
+from fracdask.errors import InputError
+from fracdask.io.formats.cf import Packing
+from fracdask.io.location import Location
+from fracdask.io.source import Axes, Box, Source
+from fracdask.numerics.arrays import Array
+
+
+@contextmanager
+def unpacked(location: Location) -> Iterator[Any]:
+    with location.open() as file:
+        yield gzip.GzipFile(fileobj=file) if location.name.lower().endswith(".gz") else file
+
+
+class RawSource(Source):
+    def __init__(
+        self,
+        location: Location,
+        offset: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        fortran: bool,
+        packing: Packing,
+    ) -> None:
+        self.locations, self.offset, self.shape, self.stored = (location,), offset, shape, dtype
+        self.dtype, self.fortran, self.packing = dtype.newbyteorder("="), fortran, packing
+        self.sequential = location.name.lower().endswith(".gz")
+        # In a Fortran-ordered volume, consecutive targets lie far apart.
+        self.mapped = location.is_local and not self.sequential and not (fortran and len(shape) > 2)
+        slab = (*shape[:-1], 1) if fortran else (1, *shape[1:])
+        self.chunks = (1,) * len(shape) if self.mapped else slab
+        expected = offset + math.prod(shape) * dtype.itemsize
+        if not self.sequential and location.attempt(lambda fs, path: fs.size(path)) < expected:
+            raise self._truncated()
+
+    @property
+    def read_dtype(self) -> np.dtype:
+        return self.packing.decoded_dtype(self.dtype)
+
+    def _truncated(self) -> InputError:
+        return InputError(
+            f"{self.locations[0]} is truncated: its header promises more values. Copy it again."
+        )
+
+    def read(self, box: Box, log: ReadLog) -> Array:
+        (values,) = self.read_each([box], log)
+        return values
+
+    def read_each(self, boxes: Sequence[Box], log: ReadLog) -> Iterator[Array]:
+        order: Any = "F" if self.fortran else "C"
+        with unpacked(self.locations[0]) as file:
+            for box in boxes:
+                if self.mapped:
+                    values = np.array(
+                        np.memmap(file, self.stored, "r", self.offset, self.shape, order)[box]
+                    )
+                else:
+                    values = self._read_slabs(file, box)
+                yield self.packing.decode(values.astype(self.dtype, copy=False))
+
+    def _read_slabs(self, file: IO[bytes], box: Box) -> Array:
+        shape, (slabs, *within) = (
+            (self.shape[::-1], box[::-1]) if self.fortran else (self.shape, box)
+        )
+        values = np.empty((slabs.stop - slabs.start, *shape[1:]), self.stored)
+        file.seek(self.offset + slabs.start * values[:1].nbytes)
+        if file.readinto(values.reshape(-1).view(np.uint8).data) < values.nbytes:  # type: ignore[attr-defined]
+            raise self._truncated()
+        if slabs.stop == shape[0]:
+            file.read(1)  # gzip checks its checksum on reaching the end
+        values = values[:, *within]
+        return values.T if self.fortran else values
+
+
+def open_npy(location: Location) -> tuple[Source, Axes]:
+    with unpacked(location) as file:
+        first = np.lib.format.read_magic(file) == (1, 0)
+        header = (
+            np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+        )
+        shape, fortran, dtype = header(file)
+        offset = file.tell()
+    if dtype.kind not in "biuf":
+        raise InputError(f"{location} holds values of type {dtype}. Save real numbers.")
+    return RawSource(location, offset, shape, dtype, fortran, Packing()), Axes.plain(len(shape))

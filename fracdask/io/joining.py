@@ -1,0 +1,111 @@
+"""Several sources, one after another along the samples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fracdask.engine.protocols import ReadLog
+from fracdask.errors import InputError
+from fracdask.io.source import Axes, Box, Coordinate, Source, concatenated
+from fracdask.labels import as_labels
+
+AFFINE_TOLERANCE = 1e-3
+
+
+class JoinedSource(Source):
+    def __init__(self, members: Sequence[Source], axis: int) -> None:
+        self.members, self.axis = members, axis
+        self.starts = np.cumsum([0, *(member.shape[axis] for member in members)]).tolist()
+        self.shape = (*members[0].shape[:axis], self.starts[-1], *members[0].shape[axis + 1 :])
+        self.dtype = np.result_type(*{member.dtype for member in members})
+        self.chunks = tuple(np.max([member.chunks for member in members], axis=0).tolist())
+        self.locations = tuple(place for member in members for place in member.locations)
+        self.shipped = any(member.shipped for member in members)
+        self.copies = 1 + max(member.copies for member in members)
+        if all(member.density is not None for member in members):
+            self.density = max(member.density or 0 for member in members)
+
+    @property
+    def read_dtype(self) -> np.dtype:
+        return np.result_type(*{member.read_dtype for member in self.members})
+
+    def segments(self) -> list[tuple[int, Source]]:
+        return list(zip(self.starts, self.members, strict=False))
+
+    def read(self, box: Box, log: ReadLog) -> Any:
+        axis, parts = self.axis, []
+        for start, member in self.segments():
+            low, high = (
+                max(box[axis].start - start, 0),
+                min(box[axis].stop - start, member.shape[axis]),
+            )
+            if low < high:
+                parts.append(member.read((*box[:axis], slice(low, high), *box[axis + 1 :]), log))
+        return concatenated(parts, axis)
+
+
+def same_geometry(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """True also where either is unknown."""
+    if "affine" in first and "affine" in second:
+        return np.allclose(first["affine"], second["affine"], rtol=0, atol=AFFINE_TOLERANCE)
+    return not (first and second) or first.get("cifti") == second.get("cifti")
+
+
+def joined(opened: Sequence[tuple[Source, Axes]], axis: int | None) -> tuple[Source, Axes]:
+    (first, axes), names = (
+        opened[0],
+        [str(s.locations[0]) if s.locations else f"item {i}" for i, (s, _) in enumerate(opened)],
+    )
+    differing: dict[int, str] = {}
+    for name, (source, own) in zip(names, opened, strict=True):
+        if own.dims != axes.dims or not same_geometry(own.geometry, axes.geometry):
+            what = (
+                f"axes {own.dims}, not {axes.dims}"
+                if own.dims != axes.dims
+                else "another affine or surface"
+            )
+            raise _other_grid(name, what, names[0])
+        for index, dim in enumerate(axes.dims):
+            if source.shape[index] != first.shape[index]:
+                differing.setdefault(index, f"{name} has shape {source.shape}, not {first.shape}")
+            elif not _labels(own, dim, first.shape[index]).equals(
+                _labels(axes, dim, first.shape[index])
+            ):
+                differing.setdefault(
+                    index, f"{name} has other labels, or another order, along {dim!r}"
+                )
+    if axis is None and not differing:
+        raise InputError(
+            f"Name the axis along which to join the list with `sample_dim`: one of {axes.dims}."
+        )
+    axis = min(differing) if axis is None else axis
+    if others := [problem for index, problem in differing.items() if index != axis]:
+        raise InputError(
+            f"The runs are on different grids: {others[0]}, compared with {names[0]}. {_REMEDY}"
+        )
+
+    dim = axes.dims[axis]
+    coords = {name: c for name, c in axes.coords.items() if dim not in c.dims}
+    labels = [as_labels(_labels(own, dim, source.shape[axis])) for source, own in opened]
+    if any(own is not None for own in labels):
+        each = [_labels(own, dim, source.shape[axis]) for source, own in opened]
+        coords[dim] = Coordinate((dim,), each[0].append(each[1:]))
+    return JoinedSource([source for source, _ in opened], axis), replace(
+        axes, coords=coords, sample_axis=axis
+    )
+
+
+_REMEDY = "Bring them onto one grid first."
+
+
+def _other_grid(name: str, what: str, first: str) -> InputError:
+    return InputError(
+        f"The runs are on different grids: {name} has {what}, compared with {first}. {_REMEDY}"
+    )
+
+
+def _labels(axes: Axes, dim: str, size: int) -> pd.Index:
+    return pd.Index(axes.coords[dim].values) if dim in axes.coords else pd.RangeIndex(size)
