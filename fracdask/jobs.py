@@ -161,7 +161,7 @@ class Prepared:
         if plan.scratch_bytes and not in_store and plan.scratch_bytes > free_disk(folder):
             raise ResourceError(
                 f"The job needs {size(plan.scratch_bytes)} of scratch files, but {folder} has "
-                f"{size(free_disk(folder))} free. Set TMPDIR to a larger disk, or give `out` on one."
+                f"{size(free_disk(folder))} free. Put TMPDIR or `out` on a larger disk."
             )
 
     def execute(self) -> xr.Dataset:

@@ -236,4 +236,6 @@ def prefers_sums(route: Direct, samples: Samples, resources: Resources) -> bool:
     large = min(LARGE_DESIGN_SHARE * usable(resources.memory), LARGE_DESIGN_BYTES)
     access = route.access
     by_sample = route.is_by_sample and access.grain * access.bytes_per_target > SMALL_INPUT_BYTES
-    return samples.problem.matrix.size * 8 > large or by_sample
+    # Folds need dense tiles, whose cost grows with the samples and not with the non-zero values.
+    sparse_folds = bool(samples.splits) and route.columns.source.density is not None
+    return samples.problem.matrix.size * 8 > large or by_sample or sparse_folds

@@ -1,6 +1,7 @@
 """Large inputs take a first pass, so that no chunk is read twice and memory stays bounded."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -116,16 +117,19 @@ def test_a_sparse_matrix_is_never_dense_as_a_whole(rng, operation):
 
 @pytest.mark.parametrize("names", [(), *((name,) for name in OPTIONS)], ids="+".join)
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-9), ("float32", 1e-5)])
-def test_sparse_targets_equal_dense_ones(rng, names, dtype, tolerance):
+@pytest.mark.parametrize("targets", [slice(None), slice(3, None)])
+def test_sparse_targets_equal_dense_ones(rng, targets, names, dtype, tolerance):
     matrix = rng.normal(size=(300, 5))
     design = Design(matrix, **options_for(names, rng, matrix))
     values = sparse.random_array((300, 200), density=0.03, dtype=dtype, rng=rng).toarray()
     values[:, 0], values[:, 1], values[:, 2], values[7, 3] = 0, 7, 1e4 + values[:, 2], np.inf
     values[:, 4] *= 1e-12
+    values = values[:, targets]
     entries = sparse.csc_array(values / 2)
     doubled = sparse.csc_array(
         (entries.data.repeat(2), entries.indices.repeat(2), 2 * entries.indptr), values.shape
     )
-    with pytest.warns(FracdaskWarning):
-        assert_same_values(fit(design, doubled), fit(design, values), tolerance)
+    for operation in (fit, partial(fit_cv, fractions=0.5)):
+        with pytest.warns(FracdaskWarning):
+            assert_same_values(operation(design, doubled), operation(design, values), tolerance)
     assert doubled.nnz == 2 * entries.nnz

@@ -1,7 +1,9 @@
 """A read-only Zarr store that notices the chunks which Zarr would silently fill in."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import Any
 
 import google_crc32c
@@ -19,6 +21,36 @@ CHECKSUM_BYTES = 4
 def checksum(data: Array) -> bytes:
     """The trailer of Zarr's crc32c codec."""
     return int(google_crc32c.value(data)).to_bytes(CHECKSUM_BYTES, "little")
+
+
+class _Inline(ThreadPoolExecutor):
+    def submit(self, call: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        done: Future[Any] = Future()
+        done.set_result(call(*args, **kwargs))
+        return done
+
+
+def run_here(read: Coroutine[Any, Any, Any]) -> Any:
+    """Run one of Zarr's reads wholly on this thread.
+
+    Zarr's own loop hands every chunk between threads twice, which costs more than decoding it.
+    """
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # a notebook's, which cannot be nested
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(run_here, read).result()
+    with closing(asyncio.new_event_loop()) as loop:
+        loop.set_default_executor(_Inline())
+        try:
+            return loop.run_until_complete(read)
+        finally:  # after one chunk's error, the others are still under way
+            if others := asyncio.all_tasks(loop):
+                for task in others:
+                    task.cancel()
+                loop.run_until_complete(asyncio.gather(*others, return_exceptions=True))
 
 
 class WatchedStore(Store):
@@ -60,9 +92,10 @@ class WatchedStore(Store):
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        # Local reads share Zarr's few threads: each further thread keeps a heap of its own.
-        pool = None if self.location.is_local else requests
-        data = await asyncio.get_running_loop().run_in_executor(pool, self._fetch, key, byte_range)
+        if self.location.is_local:  # there is no wait to hide
+            data = self._fetch(key, byte_range)
+        else:
+            data = await asyncio.wrap_future(requests.submit(self._fetch, key, byte_range))
         return None if data is None else prototype.buffer.from_array_like(data)  # type: ignore[arg-type]
 
     async def get_partial_values(

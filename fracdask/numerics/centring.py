@@ -1,10 +1,10 @@
 """Bring a tile of targets to a common footing: weighted, unit-sized and free of confounds."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fracdask.numerics.arrays import EPS64, Array, Workspace, compiled
+from fracdask.numerics.arrays import EPS64, Array, Workspace, compiled, dense
 
 
 class Centred(NamedTuple):
@@ -18,7 +18,7 @@ class Centred(NamedTuple):
 
 
 def centre(
-    targets: Array,
+    targets: Any,
     root_weights: Array,
     intercept: bool,
     nuisance_basis: Array,
@@ -27,18 +27,29 @@ def centre(
 ) -> Centred:
     """Centre (n, t) targets in the type of `nuisance_basis`. `precision` is that of their store."""
     dtype = nuisance_basis.dtype
-    # Narrowing comes after centring, or a large mean would cost digits.
-    exact = np.result_type(targets.dtype, dtype)
-    values = work("centred" if exact == dtype else "uncentred", targets.shape, exact)
-    if hasattr(targets, "tocsr"):
-        targets.tocsr().astype(exact, copy=False).toarray(out=values)
-    else:
-        np.copyto(values, targets, casting="unsafe")
+    values = work("centred", targets.shape, dtype)
     mean, scale, spread, rounding = np.zeros((4, targets.shape[1]))
-    _centre_in_place(values, root_weights, intercept, precision, mean, scale, spread, rounding)
-    if exact != dtype:
-        values, wide = work("centred", targets.shape, dtype), values
-        np.copyto(values, wide)
+    if hasattr(targets, "tocsc") and _is_mostly_zero(targets := targets.tocsc(), root_weights):
+        entries = targets.data.astype(np.float64), targets.indices.astype(np.int64)
+        _centre_sparse(
+            *entries,
+            targets.indptr.astype(np.int64),
+            root_weights,
+            intercept,
+            values,
+            mean,
+            scale,
+            spread,
+        )
+    else:
+        # Narrowing comes after centring, or a large mean would cost digits.
+        exact = np.result_type(targets.dtype, dtype)
+        wide = values if exact == dtype else work("uncentred", targets.shape, exact)
+        np.copyto(wide, dense(targets), casting="unsafe")
+        _centre_in_place(wide, root_weights, intercept, mean, scale, spread)
+        if wide is not values:
+            np.copyto(values, wide)
+    _rounding(float(root_weights @ root_weights), precision, mean, scale, spread, rounding)
     total = spread
     if len(nuisance_basis):
         total = remove(values, nuisance_basis.T, nuisance_basis @ values, values, work)
@@ -65,14 +76,7 @@ def _subtract(values: Array, fitted: Array, squares: Array) -> None:
 
 @compiled
 def _centre_in_place(
-    values: Array,
-    root_weights: Array,
-    intercept: bool,
-    precision: float,
-    mean: Array,
-    scale: Array,
-    spread: Array,
-    rounding: Array,
+    values: Array, root_weights: Array, intercept: bool, mean: Array, scale: Array, spread: Array
 ) -> None:
     samples, targets = values.shape
     # Summing distances from one sample makes the mean of a constant exact.
@@ -107,7 +111,58 @@ def _centre_in_place(
             value = (values[i, t] - mean[t]) * (root * shrink[t]) if shrink[t] > 0 else 0.0
             values[i, t] = value
             spread[t] += value * value
-    for t in range(targets):
-        if shrink[t] > 0:
-            raw = spread[t] + total_weight * (mean[t] * shrink[t]) ** 2
-            rounding[t] = (2 * precision) ** 2 * raw + (1e3 * EPS64) ** 2 * spread[t]
+
+
+@compiled
+def _rounding(
+    total_weight: float, precision: float, mean: Array, scale: Array, spread: Array, out: Array
+) -> None:
+    for t in range(len(out)):
+        if spread[t] > 0:
+            raw = spread[t] + total_weight * (mean[t] / scale[t]) ** 2
+            out[t] = (2 * precision) ** 2 * raw + (1e3 * EPS64) ** 2 * spread[t]
+
+
+def _is_mostly_zero(targets: Any, root_weights: Array) -> bool:
+    """Whether zeros hold at least half of every target's weight, so that no mean can cancel."""
+    weights = root_weights**2
+    return bool(np.diff(targets.indptr).max() * weights.max() <= weights.sum() / 2)
+
+
+@compiled
+def _centre_sparse(
+    entries: Array,
+    rows: Array,
+    pointers: Array,
+    root_weights: Array,
+    intercept: bool,
+    values: Array,
+    mean: Array,
+    scale: Array,
+    spread: Array,
+) -> None:
+    """Fill in what the zeros become, and then the other entries, in one pass over `values`."""
+    total_weight, background = np.sum(root_weights**2), np.zeros(len(mean), values.dtype)
+    for t in range(len(mean)):
+        for k in range(pointers[t], pointers[t + 1]):
+            mean[t] += root_weights[rows[k]] ** 2 * entries[k] / total_weight
+            scale[t] = max(scale[t], abs(root_weights[rows[k]] * entries[k]))
+        if not np.isfinite(mean[t]):
+            mean[t], scale[t] = np.nan, 1.0
+        elif intercept and scale[t] > 1e-300:
+            background[t] = -mean[t] / scale[t]
+        else:
+            mean[t] = 0
+    for i in range(len(values)):
+        root = values.dtype.type(root_weights[i])
+        for t in range(len(mean)):
+            values[i, t] = root * background[t]
+    for t in range(len(mean)):
+        if np.isfinite(mean[t]) and scale[t] > 1e-300:
+            zeros = total_weight
+            for k in range(pointers[t], pointers[t + 1]):
+                value = root_weights[rows[k]] * (entries[k] - mean[t]) / scale[t]
+                values[rows[k], t] = value
+                spread[t] += value * value
+                zeros -= root_weights[rows[k]] ** 2
+            spread[t] += zeros * (mean[t] / scale[t]) ** 2

@@ -94,6 +94,11 @@ def sums_of(values: Any, rows: Array, problem: Problem, means: Array) -> Sums:
             sums.products[...] += products
             sums.squares[...] += squares
             sums.totals[...] += design.sum(axis=0)
+    if is_sparse:
+        filled = np.bincount(values.indices, minlength=len(origin)) > len(rows) / 2
+        if filled.any():  # these may be constant, or have a large mean
+            exact = sums_of(values[:, filled].toarray(), rows, problem, means)
+            origin[filled], sums.products[:, filled], sums.squares[filled], _ = exact
     return sums
 
 

@@ -1,3 +1,4 @@
+import asyncio
 import warnings
 
 import dask.array as da
@@ -150,3 +151,10 @@ def test_a_coordinate_cannot_replace_a_variable_or_leave_the_store(tmp_path):
     result = fit(X, values, out=tmp_path / "out")
     assert {"target_alpha", "target_.._x"} <= set(result.coords)
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_reading_inside_a_running_event_loop_as_in_a_notebook(tmp_path):
+    async def cell():
+        return fit(X, open_targets(Y, mask=zarr.create_array(tmp_path / "m", data=np.ones(300))))
+
+    assert_same_values(asyncio.run(cell()), fit(X, Y))

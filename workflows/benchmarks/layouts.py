@@ -95,9 +95,8 @@ def million_cells(folder: Path) -> None:
         lines = subprocess.check_output(
             [sys.executable, "-c", MEASURED_COMMAND, *arguments], text=True
         ).splitlines()
-        print(
-            f"| `fit {' '.join(model)}`, a million cells × 200 × 20,000 genes at 1%: {lines[0].split(maxsplit=1)[1]}, peak memory {int(lines[-1]) / 1e9:.2f} GB of 2 |"
-        )
+        work = f"`{' '.join(['fit', *model])}`, a million cells × 200 × 20,000 genes at 1%"
+        print(f"| {work} | {lines[0]} Peak memory {int(lines[-1]) / 1e9:.2f} GB of 2 |")
 
 
 def run() -> None:

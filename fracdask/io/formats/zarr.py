@@ -13,7 +13,7 @@ from fracdask.errors import FracdaskError, InputError, NotFoundError, StoreError
 from fracdask.io.formats.cf import Packing, decoded_coordinates
 from fracdask.io.location import Location
 from fracdask.io.source import Axes, Box, Coordinate, Source
-from fracdask.io.zarr_store import WatchedStore
+from fracdask.io.zarr_store import WatchedStore, run_here
 from fracdask.numerics.arrays import Array
 from fracdask.tables.choosing import choose_variable
 
@@ -33,7 +33,9 @@ class ZarrSource(Source):
         (location,) = self.locations
         store = WatchedStore(location)
         try:
-            values = np.asarray(zarr.Array(zarr.AsyncArray(self.metadata, StorePath(store)))[box])
+            values = np.asarray(
+                run_here(zarr.AsyncArray(self.metadata, StorePath(store)).getitem(box))
+            )
         except (FracdaskError, MemoryError):
             raise
         except Exception as error:  # each codec has its own
