@@ -6,12 +6,20 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from fracdask.api import directional_derivative as directional_derivative
     from fracdask.api import dry_run as dry_run
     from fracdask.api import fit as fit
     from fracdask.api import fit_cv as fit_cv
+    from fracdask.api import influence as influence
     from fracdask.api import predict as predict
     from fracdask.api import score as score
+    from fracdask.api import sensitivity as sensitivity
     from fracdask.compact import at_fractions as at_fractions
+    from fracdask.compat.estimators import FracRidgeRegressor as FracRidgeRegressor
+    from fracdask.compat.estimators import FracRidgeRegressorCV as FracRidgeRegressorCV
+    from fracdask.compat.function import fracridge as fracridge
+    from fracdask.compat.function import vec_len as vec_len
+    from fracdask.compat.lmabc import cv_penlmabc as cv_penlmabc
     from fracdask.design.design import Design as Design
     from fracdask.design.runs import drift as drift
     from fracdask.design.runs import lagged as lagged
@@ -21,6 +29,7 @@ if TYPE_CHECKING:
     from fracdask.exporting.files import export as export
     from fracdask.exporting.grids import to_grid as to_grid
     from fracdask.io.opening import open_targets as open_targets
+    from fracdask.report import write_report as write_report
     from fracdask.results import open_result as open_result
 
 # Names load on first use, so that `fracdask --help` does not wait for Dask, xarray and numba.
@@ -30,6 +39,15 @@ _MODULES = {
     "FracdaskWarning": "errors",
     "dry_run": "api",
     "fit": "api",
+    "write_report": "report",
+    "directional_derivative": "api",
+    "influence": "api",
+    "sensitivity": "api",
+    "cv_penlmabc": "compat.lmabc",
+    "FracRidgeRegressorCV": "compat.estimators",
+    "FracRidgeRegressor": "compat.estimators",
+    "vec_len": "compat.function",
+    "fracridge": "compat.function",
     "to_grid": "exporting.grids",
     "export": "exporting.files",
     "drift": "design.runs",
@@ -48,8 +66,9 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'fracdask' has no attribute {name!r}")
-    return getattr(import_module(f"fracdask.{_MODULES[name]}"), name)
+    globals()[name] = getattr(import_module(f"fracdask.{_MODULES[name]}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *_MODULES]
+    return sorted({*globals(), *_MODULES})

@@ -8,6 +8,7 @@ from typing import Any
 
 import xarray as xr
 
+from fracdask.differentiating import directional_job, influence_job, sensitivity_job
 from fracdask.engine.plan import Plan
 from fracdask.errors import InputError
 from fracdask.fitting import fit_cv_job, fit_job
@@ -42,7 +43,7 @@ def fit(
         targets: The result of `open_targets`, or anything that it takes.
         fractions: In [0, 1], in any order. By default 0.05, 0.10, ..., 1.
         alphas: Fixed penalties, instead of fractions.
-        penalty: "ridge".
+        penalty: "ridge", or "lasso", whose fraction is of the L1 length.
         keep: "coef", "compact" (the same `coef`, built lazily) or "scores" (no `coef`).
         missing: For a target with NaN or infinity: "flag" it, "drop" those samples, or "raise".
         out: The path or URL of a Zarr store. The same call with the same `out` resumes.
@@ -132,6 +133,77 @@ def score(
     return run_job(*_job(score, locals()))
 
 
+def sensitivity(
+    design: Any,
+    targets: Any,
+    *,
+    of: Any,
+    fraction: Any = None,
+    alpha: Any = None,
+    wrt: Any = ("targets", "design"),
+    columns: Any = None,
+    out: Out = None,
+    client: Any = None,
+    memory: Memory = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    storage_options: StorageOptions = None,
+) -> xr.Dataset:
+    """The derivatives `d_targets` and `d_design` of one coefficient or contrast.
+
+    Args:
+        of: A regressor's name, "intercept", or a mapping from names to weights.
+        fraction: Hold the fraction fixed: one value, one for each target, or a `fit_cv` result.
+        alpha: Hold the penalty fixed instead.
+        wrt: "targets", "design" or both.
+        columns: Limit `d_design` to these columns or, for a formula, numeric covariates.
+    """
+    return run_job(*_job(sensitivity, locals()))
+
+
+def directional_derivative(
+    design: Any,
+    targets: Any,
+    *,
+    of: Any,
+    fraction: Any = None,
+    alpha: Any = None,
+    d_design: Any = None,
+    d_targets: Any = None,
+    out: Out = None,
+    client: Any = None,
+    memory: Memory = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    storage_options: StorageOptions = None,
+) -> xr.Dataset:
+    """The `derivative` of `sensitivity`'s contrast along a change `d_design` and `d_targets`."""
+    return run_job(*_job(directional_derivative, locals()))
+
+
+def influence(
+    design: Any,
+    targets: Any,
+    *,
+    of: Any,
+    fraction: Any = None,
+    alpha: Any = None,
+    k: int = 5,
+    out: Out = None,
+    client: Any = None,
+    memory: Memory = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    storage_options: StorageOptions = None,
+) -> xr.Dataset:
+    """Each target's `k` samples that change the contrast most when left out, at fixed alpha.
+
+    Returns:
+        `influential_sample` and `change` (target, rank), and `influence` (sample) over all targets.
+    """
+    return run_job(*_job(influence, locals()))
+
+
 def dry_run(operation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     """Check and plan `operation(*args, **kwargs)`, without reading targets or writing anything."""
     if operation not in _JOBS:
@@ -153,4 +225,7 @@ _JOBS: dict[Callable[..., Any], Callable[..., Job]] = {
     fit_cv: fit_cv_job,
     predict: predict_job,
     score: score_job,
+    sensitivity: sensitivity_job,
+    directional_derivative: directional_job,
+    influence: influence_job,
 }

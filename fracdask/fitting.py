@@ -18,14 +18,15 @@ from fracdask.jobs import Job
 from fracdask.numerics.arrays import precision_of, result_dtype
 from fracdask.numerics.factors import Problem, factor
 from fracdask.numerics.folds import Split, factor_folds
+from fracdask.numerics.lasso_system import LassoSystem
 from fracdask.numerics.scoring import SCORINGS
 from fracdask.operations.cross_validate import CrossValidate
 from fracdask.operations.fit import Fit
 from fracdask.operations.model import DEFAULT_FRACTIONS, Levels, checked_choice, checked_levels
-from fracdask.operations.ridge import RidgeOperation
+from fracdask.operations.path import PathOperation
 from fracdask.routes import Samples
 
-MOST_NAMED_COLLINEAR = 100
+MOST_NAMED_COLLINEAR = MOST_SINGULAR_VALUES = 100
 SHARED_FRACTIONS = np.concatenate([[0.001, 0.003, 0.01, 0.03], DEFAULT_FRACTIONS])
 
 
@@ -44,7 +45,7 @@ class Fitting:
     ) -> None:
         self.levels = levels
         self.model = {
-            "penalty": checked_choice(penalty, "penalty", "ridge"),
+            "penalty": checked_choice(penalty, "penalty", "ridge", "lasso"),
             "keep": checked_choice(keep, "keep", "coef", "compact", "scores"),
             "missing": checked_choice(missing, "missing", "flag", "drop", "raise"),
         }
@@ -53,15 +54,24 @@ class Fitting:
                 'missing="drop" gives targets their own bases, which keep="compact" cannot store. '
                 'Use keep="coef".'
             )
+        if (keep, penalty) == ("compact", "lasso"):
+            raise InputError(
+                'The lasso has no rotated solution for keep="compact". Use keep="coef".'
+            )
         self.design: Design = as_design(design)
         self.targets = open_targets(targets, storage_options=storage_options)
         self.aligned = self.targets.align(self.design.shape[0], self.design.samples)
 
     def shared_fields(self, problem: Problem) -> dict[str, Any]:
-        """The fields of a `RidgeOperation`. This factors the design, or its condensed rows."""
+        """The fields of a `PathOperation`. This factors the design, or its condensed rows."""
+        if self.model["penalty"] == "lasso":
+            check_memory(
+                40 * problem.matrix.shape[1] ** 2, "The lasso's matrices", "Use fewer regressors"
+            )
         check_memory(48 * problem.matrix.size, "Factoring the design", "Use fewer regressors")
         return {
             "factors": self.design.factors if problem is self.design.problem else factor(problem),
+            "lasso": LassoSystem.of(problem) if self.model["penalty"] == "lasso" else None,
             "levels": self.levels,
             "keep": self.model["keep"],
             "dtype": result_dtype(self.targets.dtype),
@@ -76,6 +86,8 @@ class Fitting:
             **self.aligned.coords,
             "regressor": Coordinate(("regressor",), self.design.regressors),
         }
+        if (encoding := self.design.encoding) is not None:
+            coords["term"] = Coordinate(("regressor",), np.array(encoding.term_names(), object))
         attrs = {
             "operation": name,
             # JSON has no infinity.
@@ -97,12 +109,20 @@ class Fitting:
             describe=self._describe,
         )
 
-    def _describe(self, operation: RidgeOperation) -> dict[str, Any]:
+    def _describe(self, operation: PathOperation) -> dict[str, Any]:
         factors = operation.factors
+        values = np.sqrt(factors.alpha_unit / factors.rates[factors.unpenalised :])
         collinear = self.design.regressors[factors.collinear[:MOST_NAMED_COLLINEAR]]
         return {
             "rank": len(factors.rates),
             "condition_number": factors.condition_number,
+            "singular_values": values[
+                np.unique(
+                    np.linspace(0, len(values) - 1, min(len(values), MOST_SINGULAR_VALUES)).astype(
+                        int
+                    )
+                )
+            ].tolist(),
             "collinear_regressors": ", ".join(map(str, collinear)),
         }
 
@@ -139,6 +159,9 @@ def fit_cv_job(
     problem = fitting.design.problem
     splits = checked_splits(cv, vector(groups, "groups"), problem, scoring)
     method, listed = (splits, []) if isinstance(splits, str) else ("folds", splits)
+    is_lasso = model["penalty"] == "lasso"
+    if is_lasso and method != "folds":
+        raise InputError(f'The lasso has no closed form for cv="{method}". Give a number of folds.')
     if select == "1se" and (method == "gcv" or len(listed) == 1):
         cause = 'cv="gcv"' if method == "gcv" else "a single split"
         raise InputError(
@@ -150,7 +173,9 @@ def fit_cv_job(
         needed = 8 * rank * sum(2 * rank + len(test) for _, test in samples.splits)
         check_memory(needed, f"Factoring {len(listed)} folds", 'Use fewer, or cv="loo"')
         shared = fitting.shared_fields(rows)
-        folds = factor_folds(rows, shared["factors"], samples.splits, scoring == "correlation")
+        folds = factor_folds(
+            rows, shared["factors"], samples.splits, scoring == "correlation", is_lasso
+        )
         return CrossValidate(**shared, method=method, folds=folds, **options)
 
     described = {

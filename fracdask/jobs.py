@@ -59,6 +59,8 @@ class Job:
     named: bool = False  # whether paths identify all inputs
     describe: Callable[[Any], Mapping[str, Any]] = field(default=lambda operation: {})
 
+    smaller: str = 'Use keep="compact" or "scores"'
+
     @property
     def targets(self) -> int:
         return len(self.coords["target"].values)
@@ -153,10 +155,13 @@ class Prepared:
     def _check_space(self) -> None:
         plan, folder = self.plan, Path(tempfile.gettempdir())
         if self.store is None:
-            remedy = 'Give `out` to store it, or keep less with keep="compact" or "scores"'
-            check_memory(plan.result_bytes, "The result", remedy)
+            check_memory(
+                plan.result_bytes,
+                "The result",
+                f"Give `out` to store it. {self.job.smaller} for a smaller one",
+            )
         else:
-            self.store.check_disk(plan.bytes_written, plan.scratch_bytes)
+            self.store.check_disk(plan.bytes_written, plan.scratch_bytes, self.job.smaller)
         in_store = self.out is not None and (self.out.is_local or self.resources.on_cluster)
         if plan.scratch_bytes and not in_store and plan.scratch_bytes > free_disk(folder):
             raise ResourceError(
@@ -166,7 +171,7 @@ class Prepared:
 
     def execute(self) -> xr.Dataset:
         job, operation = self.job, self.operation
-        frame = labelled(job.coords, operation)
+        frame = labelled(job.coords, operation.constants())
         frame.attrs = {
             "fracdask_version": __version__,
             "format_version": FORMAT_VERSION,
@@ -180,7 +185,11 @@ class Prepared:
             arrays = {
                 v.name: (v.dims, sink.arrays[v.name], attributes_of(v.name)) for v in sink.variables
             }
-            result = presented(frame.assign(arrays).assign_attrs(_outcome(totals), complete=1))
+            result = presented(
+                frame.assign({**arrays, **self._reduced(totals)}).assign_attrs(
+                    _outcome(totals), complete=1
+                )
+            )
         else:
             # Condensed rows repeat only up to a rotation, so their factors serve one run.
             reusable = self.route is None or self.route.condenser is None
@@ -188,11 +197,16 @@ class Prepared:
                 Contents(operation, frame, blocks, job.named, reusable)
             ) as claim:
                 totals = self._fill(claim.sink, blocks)
-                claim.finish(_outcome(totals))
+                claim.finish(_outcome(totals), self._reduced(totals))
             result = open_result(self.store.location.url, storage_options=self.run.storage_options)
         result.encoding |= {"blocks": blocks.total, "reused_blocks": totals.reused_blocks}
         _warn(totals, job.targets)
         return result
+
+    def _reduced(self, totals: Totals) -> dict[Any, Any]:
+        return (
+            {} if totals.tally is None else dict(labelled({}, self.operation.reduced(totals.tally)))
+        )
 
     def _fill(self, sink: Sink, blocks: Blocks) -> Totals:
         runner = runner_for(self.client, self.plan.threads)

@@ -6,11 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from fracdask.compact import alphas_of, is_compact
+from fracdask.design.covariates import covariate_table
 from fracdask.design.design import Design, as_design
+from fracdask.design.encoding import Encoding
+from fracdask.design.matrices import LabelledMatrix
 from fracdask.digests import digest
 from fracdask.engine.protocols import Access, ReadLog
 from fracdask.errors import InputError, a_few
@@ -67,7 +71,7 @@ class Model:
             ..., "target", "component", "regressor", missing_dims="ignore"
         )
         self.level_dims = tuple(str(dim) for dim in self.result["intercept"].dims[:-1])
-        self.design: Design = as_design(design)
+        self.design = _encoded(design, result.attrs)
         self.columns = self._match_regressors()
         source = result.encoding.get("source")
         self.locations = [Location(source)] if source else []
@@ -128,6 +132,22 @@ class Model:
         )
 
 
+def _encoded(design: Any, attrs: Mapping[str, Any]) -> Design:
+    """New covariates take the fit's levels and centring, not their own."""
+    is_design = isinstance(design, Design)
+    if (
+        "encoding" not in attrs
+        or isinstance(design, np.ndarray)
+        or (is_design and design.covariates is None)
+    ):
+        return as_design(design)
+    if not is_design:
+        table = covariate_table(design)
+        design = Design(LabelledMatrix(np.zeros(len(table)), as_labels(table.index)))
+        design.covariates = table
+    return design.encoded_as(Encoding.from_json(attrs["encoding"]))
+
+
 def predict_job(result: Any, design: Any, *, storage_options: Any) -> Job:
     model = Model(result, design, storage_options)
     labels = model.design.samples
@@ -146,7 +166,7 @@ def score_job(result: Any, design: Any, targets: Any, *, storage_options: Any) -
     opened = open_targets(targets, storage_options=storage_options)
     aligned = opened.align(model.design.shape[0], model.design.samples)
     _check_same_grid(model.result["target"].attrs, aligned.coords["target"].attrs)
-    columns = _match_targets(model.result.get_index("target"), aligned)
+    columns = match_targets(model.result.get_index("target"), aligned)
 
     def build(samples: Samples) -> Score:
         matrix, geometry = scoring_geometry(samples.problem)
@@ -178,7 +198,7 @@ def _check_same_grid(*attrs: Mapping[str, Any]) -> None:
             )
 
 
-def _match_targets(fitted: pd.Index, aligned: Aligned) -> Columns:
+def match_targets(fitted: pd.Index, aligned: Aligned) -> Columns:
     """The new data's columns for the result's targets. It may have others besides."""
     given, columns = aligned.coords["target"].values, aligned.columns
     unlabelled = [as_labels(labels) is None for labels in (fitted, given)]

@@ -81,4 +81,4 @@ def presented(result: xr.Dataset) -> xr.Dataset:
         return with_coefficients(result)
     if "prediction" in result:
         return result.transpose(..., "sample", "target")
-    return result.set_coords("status") if "mse" in result else result
+    return result.set_coords("status") if {"mse", "d_targets", "d_design"} & set(result) else result

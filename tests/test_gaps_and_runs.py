@@ -16,7 +16,7 @@ from fracdask import (
     lagged,
     open_targets,
 )
-from fracdask.operations import ridge
+from fracdask.operations import path
 
 
 def alone(matrix, options, rows):
@@ -53,9 +53,9 @@ def test_drop_equals_fitting_each_target_alone(rng, names, cv, dtype, tolerance)
 
 
 def test_targets_with_the_same_gaps_share_their_factors(rng, monkeypatch):
-    values, calls, factor = rng.normal(size=(30, 900)), [], ridge.factor
+    values, calls, factor = rng.normal(size=(30, 900)), [], path.factor
     values[0, ::2], values[1, ::3] = np.nan, np.nan
-    monkeypatch.setattr(ridge, "factor", lambda problem: calls.append(1) or factor(problem))
+    monkeypatch.setattr(path, "factor", lambda problem: calls.append(1) or factor(problem))
     assert (fit(rng.normal(size=(30, 3)), values, missing="drop").status == 0).all()
     assert len(calls) == 3
 

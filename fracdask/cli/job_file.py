@@ -57,7 +57,9 @@ class Section(BaseModel):
 
 
 class DesignSection(Section):
-    matrix: Place
+    matrix: Place  # with a formula, the table of covariates
+    formula: str | None = None
+    props: dict[str, dict[str | int | float | bool, float]] | None = None
     intercept: bool = True
     standardize: bool = False
     nuisance: Place | None = None
@@ -79,6 +81,21 @@ class TargetsSection(Section):
     storage_options: dict[str, Any] | None = Field(default=None, repr=False)
 
 
+class SensitivitySection(Section):
+    of: str | int | dict[str | int, float]
+    fraction: float | Place | None = None  # a path is that of a cross-validated result
+    alpha: float | Place | None = None
+    wrt: str | list[str] | None = None
+    columns: list[str | int] | None = None
+    k: int | None = None  # asks for the most influential samples instead
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.k is not None and (self.wrt or self.columns):
+            raise ValueError("`k` asks for influential samples, so it takes no `wrt` or `columns`")
+        return self
+
+
 class ModelSection(Section):
     fractions: Numbers | None = None
     alphas: Numbers | None = None
@@ -91,6 +108,7 @@ class ModelSection(Section):
     select: str | None = None
     per_target: bool | None = None
     result: Place | None = None
+    sensitivity: SensitivitySection | None = None
 
     def arguments(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True, exclude_defaults=True)
@@ -101,8 +119,10 @@ class ModelSection(Section):
 
     @model_validator(mode="after")
     def _fitted_or_to_fit(self) -> Self:
-        if self.result and len(self.arguments()) > 1:
-            raise ValueError("`result` is a model that is already fitted, so it takes no other key")
+        if (self.result or self.sensitivity) and len(self.arguments()) > 1:
+            raise ValueError(
+                "`result` and `sensitivity` each take no other key, such as a lasso penalty"
+            )
         return self
 
 
@@ -174,6 +194,10 @@ def _validated(document: Any, origin: str, folder: Path | None = None) -> JobFil
 def from_options(options: dict[str, Any]) -> JobFile:
     """Sort a command's options into sections."""
     given = options | {"matrix": options["design"], "source": options.get("targets")}
+    if "of" in options:
+        given["sensitivity"] = {
+            key: options[key] for key in SensitivitySection.model_fields if key in options
+        }
     if "workers" in options:
         given["cluster"] = {"workers": options["workers"]}
     sections: dict[str, type[Section]] = {

@@ -21,6 +21,11 @@ app = typer.Typer(
 
 DesignPath = Annotated[str, Argument(help="A table, .npy or .mat file: samples × regressors.")]
 TargetsPath = Annotated[list[str], Argument(help="Paths or URLs, joined along samples.")]
+Formula = Annotated[str | None, Option(help="Such as '~ age * sex', of the columns of DESIGN.")]
+Standardize = Annotated[
+    bool, Option("--standardize", help="Penalise in units of each column's sd.")
+]
+PenaltyWeights = Annotated[str | None, Option(help="Such as 1,0,2 or age=0,dose=2.")]
 Mask = Annotated[str | None, Option(help="A file that is non-zero at the targets to use.")]
 Annotations = Annotated[str | None, Option(help="Numeric columns that describe a table's rows.")]
 Runs = Annotated[str | None, Option(help="Run labels, FILE:COLUMN. By default each file is a run.")]
@@ -80,6 +85,8 @@ def fit(
         str | None, Option(help="Such as 0.1,0.5. By default 0.05, 0.1, ... 1.")
     ] = None,
     alphas: Annotated[str | None, Option(help="Fixed penalties, instead of fractions.")] = None,
+    formula: Formula = None,
+    penalty: Annotated[str, Option(help="ridge or lasso.")] = "ridge",
     keep: Annotated[str, Option(help="coef, compact or scores.")] = "coef",
     missing: Annotated[str, Option(help="For targets with NaN: flag, drop or raise.")] = "flag",
     cv: Annotated[str | None, Option(help="Cross-validate: a number of folds, loo or gcv.")] = None,
@@ -95,12 +102,10 @@ def fit(
         Option("--per-target/--shared", help="Choose a fraction for each target, or one for all."),
     ] = None,
     intercept: Intercept = True,
-    standardize: Annotated[
-        bool, Option("--standardize", help="Penalise in units of each column's sd.")
-    ] = False,
+    standardize: Standardize = False,
     nuisance: Nuisance = None,
     sample_weight: SampleWeight = None,
-    penalty_weights: Annotated[str | None, Option(help="Such as 1,0,2 or age=0,dose=2.")] = None,
+    penalty_weights: PenaltyWeights = None,
     tol: Annotated[float | None, Option(help="Relative cut-off for singular values.")] = None,
     variable: VariableName = None,
     sample_dim: SampleDim = None,
@@ -168,6 +173,57 @@ def score(
 ) -> None:
     """Score a result on new samples."""
     _run_options(locals())
+
+
+@app.command()
+def sensitivity(
+    design: DesignPath,
+    targets: TargetsPath,
+    out: Out,
+    of: Annotated[str, Option(help="A regressor, intercept, or a contrast such as a=1,b=-1.")],
+    fraction: Annotated[str | None, Option(help="Held fixed: a number, or a --cv result.")] = None,
+    alpha: Annotated[str | None, Option(help="Held fixed, instead of the fraction.")] = None,
+    wrt: Annotated[list[str] | None, Option(help="targets or design. By default both.")] = None,
+    columns: Annotated[list[str] | None, Option(help="Limit the design's part to these.")] = None,
+    k: Annotated[
+        int | None, Option("--top", help="List this many influential samples instead.")
+    ] = None,
+    formula: Formula = None,
+    standardize: Standardize = False,
+    penalty_weights: PenaltyWeights = None,
+    intercept: Intercept = True,
+    nuisance: Nuisance = None,
+    sample_weight: SampleWeight = None,
+    variable: VariableName = None,
+    sample_dim: SampleDim = None,
+    mask: Mask = None,
+    annotations: Annotations = None,
+    runs: Runs = None,
+    lags: Lags = None,
+    drift: Drift = None,
+    zscore: ZScore = False,
+    export: Exports = None,
+    workers: Workers = None,
+    client: Address = None,
+    memory: Memory = None,
+    overwrite: Overwrite = False,
+    progress: ShowProgress = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Show which data drives a coefficient."""
+    _run_options(locals())
+
+
+@app.command()
+def report(
+    result: ResultPath,
+    out: Annotated[Path, Option(help="The HTML file.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write one HTML page about a result."""
+    from fracdask.report import write_report
+
+    write_report(result, out, overwrite=overwrite)
 
 
 @app.command()
@@ -243,6 +299,13 @@ def _exports(pairs: list[str]) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs)
 
 
+def _number_or_path(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
 def _number_or_name(text: str) -> int | str:
     return int(text) if text.removeprefix("-").isdecimal() else text
 
@@ -256,6 +319,9 @@ _PARSERS: dict[str, Any] = {
     "lags": _numbers,
     "annotations": lambda text: text.split(","),
     "export": _exports,
+    "of": lambda text: _weights(text) if "=" in text else text,
+    "fraction": _number_or_path,
+    "alpha": _number_or_path,
 }
 
 

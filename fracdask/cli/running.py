@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from fracdask.api import dry_run, fit, fit_cv, predict, score
-from fracdask.cli.job_file import ClusterSection, DesignSection, JobFile, RunSection
+from fracdask.api import dry_run, fit, fit_cv, influence, predict, score, sensitivity
+from fracdask.cli.job_file import ClusterSection, JobFile, RunSection
 from fracdask.cli.summary import closing_summary
 from fracdask.design.design import Design
 from fracdask.design.runs import drift, lagged, rows_of_runs
@@ -17,9 +18,12 @@ from fracdask.engine.launch import local_cluster, queue_cluster
 from fracdask.engine.plan import Resources
 from fracdask.engine.threads import core_count
 from fracdask.engine.workers import SHARE_OF_LIMIT, machine_memory, parse_memory
+from fracdask.errors import InputError
 from fracdask.exporting.files import check_export, export
+from fracdask.io.location import Location
 from fracdask.io.opening import open_targets
 from fracdask.io.targets import Targets
+from fracdask.results import open_result, state_of
 
 
 def run_job_file(job: JobFile, only_plan: bool) -> str:
@@ -50,27 +54,45 @@ def _call(job: JobFile) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
         opening["storage_options"] = job.targets.storage_options or job.run.storage_options
         opening["zscore_runs"] = job.targets.zscore and (job.design.runs or True)
         targets = open_targets(**opening)
-    inputs: list[Any] = [_design(job.design, targets), *([] if targets is None else [targets])]
+    inputs: list[Any] = [_design(job, targets), *([] if targets is None else [targets])]
+    if job.model.sensitivity is not None:
+        options = job.model.sensitivity.model_dump(exclude_none=True)
+        for level in ("fraction", "alpha"):
+            if isinstance(options.get(level), str):
+                options[level] = open_result(
+                    options[level], storage_options=job.run.storage_options
+                )
+        return influence if "k" in options else sensitivity, inputs, options
     if job.model.result is not None:
         return predict if job.targets is None else score, [job.model.result, *inputs], {}
     return fit_cv if job.model.cross_validates else fit, inputs, job.model.arguments()
 
 
-def _design(section: DesignSection, targets: Targets | None) -> Design:
-    options = section.model_dump(exclude={"runs", "lags", "drift"})
-    if section.lags is None and section.drift is None:
-        return Design(**options)
-    plain = Design(section.matrix, nuisance=section.nuisance)
-    runs: Any = section.runs
-    if runs is None:
-        samples = plain.shape[0]
-        runs = np.ones(samples, int) if targets is None else targets.runs(samples, plain.samples)
-    if section.lags is not None:
-        options["matrix"] = lagged(section.matrix, section.lags, runs)
-    if section.drift is not None:
+def _design(job: JobFile, targets: Targets | None) -> Design:
+    section = job.design
+    options = section.model_dump(exclude={"matrix", "formula", "props", "runs", "lags", "drift"})
+    formula = section.formula
+    if job.model.result is not None:
+        formula = state_of(Location(job.model.result, job.run.storage_options)).attrs.get("formula")
+    if (formula is None and section.props) or (formula and section.lags):
+        raise InputError("`props` needs a formula, and `lags` cannot have one.")
+    make: Any = (
+        Design if formula is None else partial(Design.from_formula, formula, props=section.props)
+    )
+    matrix: Any = section.matrix
+    if section.lags is not None or section.drift is not None:
+        plain, runs = make(matrix, nuisance=section.nuisance), section.runs
+        if runs is None:
+            samples = plain.shape[0]
+            runs = (
+                [1] * samples if targets is None else targets.runs(samples, plain.samples).tolist()
+            )
         rows_of_runs(runs, plain.shape[0])
-        options["nuisance"] = np.hstack([plain.problem.nuisance, drift(runs, section.drift)])
-    return Design(**options)
+        if section.lags is not None:
+            matrix = lagged(matrix, section.lags, runs)
+        if section.drift is not None:
+            options["nuisance"] = np.hstack([plain.problem.nuisance, drift(runs, section.drift)])
+    return make(matrix, **options)
 
 
 def _expected(cluster: ClusterSection) -> Resources:

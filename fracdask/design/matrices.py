@@ -24,6 +24,8 @@ class LabelledMatrix(NamedTuple):
 
 
 def labelled_matrix(source: Any, what: str) -> LabelledMatrix:
+    if isinstance(source, LabelledMatrix):
+        return source
     if isinstance(source, str | os.PathLike):
         source = read_file(source)
     if hasattr(source, "dims") and hasattr(source, "to_pandas") and len(source.dims) in (1, 2):

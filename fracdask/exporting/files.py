@@ -1,7 +1,8 @@
 """`export`: one variable of a result, to a file whose ending names its format."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 from uuid import uuid4
@@ -25,19 +26,36 @@ WRITERS: dict[tuple[str, ...], Writer] = {
 }
 
 
-def check_export(variable: str, path: str | os.PathLike[str], overwrite: bool) -> Writer:
-    """What can be checked before there is a result."""
+def check_destination(path: str | os.PathLike[str], overwrite: bool) -> Path:
     file = Path(path).expanduser()
-    if variable not in DESCRIPTIONS:
-        raise InputError(f"No result has a variable {variable!r}. Try coef, r2 or best_fraction.")
     if "://" in os.fspath(path) or not file.parent.is_dir():
-        raise InputError(
-            f"Export to a file in a local folder that exists, which {file.name}'s is not."
-        )
+        raise InputError(f"Write to a local folder that exists, which {file.name}'s is not.")
     if file.exists() and not overwrite:
         raise StoreError(
             f"{file} exists. Choose another name, or use overwrite=True (--overwrite)."
         )
+    return file
+
+
+@contextmanager
+def written(file: Path) -> Iterator[IO[bytes]]:
+    """The file appears only once it is whole."""
+    draft = file.with_name(f".{uuid4().hex}.partial")
+    try:
+        with open(draft, "xb") as opened:
+            yield opened
+        draft.replace(file)
+    except OSError as error:
+        raise explain(error, str(file), [], local=True) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_export(variable: str, path: str | os.PathLike[str], overwrite: bool) -> Writer:
+    """What can be checked before there is a result."""
+    if variable not in DESCRIPTIONS:
+        raise InputError(f"No result has a variable {variable!r}. Try coef, r2 or best_fraction.")
+    file = check_destination(path, overwrite)
     for endings, writer in WRITERS.items():
         if file.name.lower().endswith(endings):
             return writer
@@ -77,15 +95,8 @@ def export(
     array = _selected(dataset[variable].drop_vars([variable], errors="ignore"), selection)
     grid_of(array)
     file = Path(path).expanduser()
-    draft = file.with_name(f".{uuid4().hex}.partial")
-    try:
-        with open(draft, "xb") as opened:
-            write(array, opened, file.name.lower())
-        draft.replace(file)
-    except OSError as error:
-        raise explain(error, str(file), [], local=True) from None
-    finally:
-        draft.unlink(missing_ok=True)
+    with written(file) as opened:
+        write(array, opened, file.name.lower())
 
 
 def _selected(array: xr.DataArray, selection: dict[str, Any]) -> xr.DataArray:

@@ -12,7 +12,16 @@ from fracdask.io.source import Axes, Coordinate
 from fracdask.labels import flat_index, is_positional, storable
 from fracdask.operations.variables import DESCRIPTIONS
 
-RESERVED = {*DESCRIPTIONS, "target", "regressor", "sample", "component", "term", "zarr.json"}
+RESERVED = {
+    *DESCRIPTIONS,
+    "target",
+    "regressor",
+    "sample",
+    "component",
+    "rank",
+    "term",
+    "zarr.json",
+}
 
 
 def target_coordinates(axes: Axes, columns: Columns) -> dict[str, Coordinate]:

@@ -14,7 +14,6 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from fracdask.engine.protocols import Blocks
 from fracdask.io.location import Location
 from fracdask.io.source import Coordinate
-from fracdask.operations.base import Operation
 from fracdask.operations.variables import Variable, attributes_of
 
 FORMAT_VERSION = 1
@@ -81,11 +80,10 @@ def chunk_keys(variable: Variable, width: int, block: int) -> list[str]:
     return keys
 
 
-def labelled(coords: Mapping[str, Coordinate], operation: Operation) -> xr.Dataset:
+def labelled(coords: Mapping[str, Coordinate], shared: Mapping[str, Any]) -> xr.Dataset:
     """A result without its per-target variables."""
     constants = {
-        name: (dims, values, attributes_of(name))
-        for name, (dims, values) in operation.constants().items()
+        name: (dims, values, attributes_of(name)) for name, (dims, values) in shared.items()
     }
     return xr.Dataset(constants, {name: tuple(coordinate) for name, coordinate in coords.items()})
 

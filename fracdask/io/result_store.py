@@ -68,7 +68,7 @@ class ResultStore:
         """The factors of the unfinished run that this one resumes."""
         return load_operation(self.location, resuming=True) if self.resumed else None
 
-    def check_disk(self, needed: int, scratch: int) -> None:
+    def check_disk(self, needed: int, scratch: int, smaller: str) -> None:
         if not self.location.is_local:
             return
         path = Path(self.location.url)
@@ -82,7 +82,7 @@ class ResultStore:
         if needed > free:
             raise ResourceError(
                 f"The job needs {size(needed)}, but the disk of {path} has {size(free)} free. "
-                'Free some space, choose another `out`, or use keep="compact" or "scores".'
+                f"Free some space or choose another `out`. {smaller} for a smaller result."
             )
 
     @contextmanager
@@ -146,7 +146,10 @@ class Claim:
         self.location.write(ROOT, json.dumps(self.root, indent=1).encode())
         self.location.sync([""])
 
-    def finish(self, attrs: Mapping[str, Any]) -> None:
+    def finish(self, attrs: Mapping[str, Any], reduced: Mapping[str, Any]) -> None:
+        if reduced and (self.framed or not self.root.get("attributes", {}).get("complete")):
+            self.frame = self.frame.assign(reduced)
+            patiently(self._write_frame, Event())
         patiently(partial(self._finish, attrs), Event())
 
     def _finish(self, attrs: Mapping[str, Any]) -> None:

@@ -52,6 +52,11 @@ class Workspace:
 
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
+        self._parts: dict[str, Workspace] = {}
+
+    def of(self, owner: str) -> "Workspace":
+        """A workspace whose names do not clash with this one's."""
+        return self._parts.setdefault(owner, Workspace())
 
     def __call__(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize

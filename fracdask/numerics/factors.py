@@ -7,6 +7,7 @@ import numpy as np
 
 from fracdask.numerics.arrays import EPS64, Array, column_lengths
 from fracdask.numerics.blas import threads_for_factoring
+from fracdask.numerics.constraints import Constraints, filled_scales, free_directions
 from fracdask.numerics.decomposition import Decomposition, decompose
 
 # Columns with a larger variance inflation factor are reported as nearly collinear.
@@ -34,6 +35,7 @@ class Problem:
     tol: float | None
     precision: float  # relative rounding of the matrix and nuisance as they were given
     counts: Array | None = None  # (n,): the samples that each row stands for, if it is condensed
+    constraints: Constraints | None = None
 
     def subset(self, rows: Array | slice) -> "Problem":
         names = ("matrix", "nuisance", "weights", *(() if self.counts is None else ("counts",)))
@@ -125,9 +127,11 @@ def factor(problem: Problem, *, with_basis: bool = True) -> Factors:
 def _factor(problem: Problem, with_basis: bool) -> Factors:
     roots = np.sqrt(problem.weights)
     confounds, nuisance_basis, remainder, lengths = remove_confounds(problem)
-    scales = np.sqrt(problem.penalty_weights)
-    if problem.standardize:
-        scales = scales * _deviations(problem)
+    scales, allowed = penalty_scales(problem, np.sqrt(problem.penalty_weights)), None
+    if problem.constraints is not None:
+        shares = problem.constraints.matrix(problem.matrix, problem.weights)
+        allowed, scales = free_directions(problem.constraints, shares, scales)
+        remainder, lengths = remainder @ allowed, np.sqrt(lengths**2 @ allowed**2)
 
     free = scales == 0
     free_basis, free_map = _span(remainder[:, free], lengths[free], problem.cutoff)
@@ -159,6 +163,11 @@ def _factor(problem: Problem, with_basis: bool) -> Factors:
     largest = values[0] if len(values) else 1.0
     rates = np.concatenate([np.zeros(unpenalised), (largest / values) ** 2])
     collinear = _collinear(remainder, values, right) if with_basis else np.zeros(0, int)
+    if allowed is not None:
+        coef_map, collinear = (
+            coef_map @ allowed.T,
+            np.flatnonzero(allowed[:, collinear].any(axis=1)),
+        )
     return Factors(
         roots,
         confounds,
@@ -180,6 +189,16 @@ def _centre(matrix: Array, weights: Array, intercept: bool) -> tuple[Array, Arra
     if (weights != 1).any():
         centred *= np.sqrt(weights)[:, None]
     return centred, means, np.hypot(column_lengths(centred), means * np.sqrt(total))
+
+
+def penalty_scales(problem: Problem, weights: Array) -> Array:
+    """What each coefficient is multiplied by in the penalty."""
+    if not problem.standardize:
+        return weights
+    deviations = _deviations(problem)
+    if problem.constraints is None:
+        return weights * deviations
+    return weights * filled_scales(problem.constraints, deviations)
 
 
 def _deviations(problem: Problem) -> Array:

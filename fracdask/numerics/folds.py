@@ -10,6 +10,7 @@ from fracdask.numerics.arrays import Array, column_lengths
 from fracdask.numerics.blas import map_on_cores
 from fracdask.numerics.decomposition import decompose
 from fracdask.numerics.factors import Confounds, Factors, Problem, Rows, factor
+from fracdask.numerics.lasso_system import LassoSystem
 
 Split = tuple[Array, Array]
 
@@ -46,6 +47,8 @@ class Fold:
     pairs: Array  # (2, P)
     pair_products: Array  # (P,)
     leverage: float  # of the test rows in the worst direction, relative to the training rows
+    # For the lasso, z is its columns' products with the targets, and `cross` the whole form.
+    lasso: LassoSystem | None
 
 
 def whole_basis(factors: Factors) -> Array:
@@ -56,16 +59,20 @@ def whole_basis(factors: Factors) -> Array:
 
 
 def factor_folds(
-    problem: Problem, factors: Factors, splits: Sequence[Split], centred: bool
+    problem: Problem, factors: Factors, splits: Sequence[Split], centred: bool, lasso: bool = False
 ) -> tuple[Fold, ...]:
     """With `centred`, the quadratic form is that of the prediction less its mean."""
     samples, rank = len(problem.matrix), len(factors.rates)
     sums = None
     # With `tol`, the full data's basis leaves out directions that a fold may keep.
-    if problem.tol is None and any(_cheaper_from_sums(train, samples, rank) for train, _ in splits):
+    if (
+        not lasso
+        and problem.tol is None
+        and any(_cheaper_from_sums(train, samples, rank) for train, _ in splits)
+    ):
         basis = whole_basis(factors)
         sums = Rows(*(basis @ part for part in problem.weighted()))
-    build = partial(_factor_fold, problem, factors.alpha_unit, sums, centred)
+    build = partial(_factor_fold, problem, factors.alpha_unit, sums, centred or lasso, lasso)
     return tuple(map_on_cores(build, splits))
 
 
@@ -74,13 +81,19 @@ def _cheaper_from_sums(train: Array, samples: int, rank: int) -> bool:
 
 
 def _factor_fold(
-    problem: Problem, alpha_unit: float, sums: Rows | None, centred: bool, split: Split
+    problem: Problem,
+    alpha_unit: float,
+    sums: Rows | None,
+    centred: bool,
+    for_lasso: bool,
+    split: Split,
 ) -> Fold:
     train, test = split
     fitted, rows, from_sums, projector = _train(problem, train, sums)
+    lasso = LassoSystem.of(problem.subset(train)) if for_lasso else None
     tested = problem.subset(test).weighted()
     confounds, remainder = fitted.confounds.evaluate(tested)
-    basis = fitted.coef_map @ remainder.T
+    basis = fitted.coef_map @ remainder.T if lasso is None else (remainder / lasso.lengths).T
     unseen = _unseen_nuisance(fitted.confounds, tested, problem.cutoff)
     if unseen.size:
         confounds -= unseen @ (unseen.T @ confounds)
@@ -91,16 +104,22 @@ def _factor_fold(
     removed = np.hstack([confounds, unseen])
     along_mean = mean @ removed
     rates = fitted.rates * (alpha_unit / fitted.alpha_unit)
-    _untie(rates, basis, projector[confounds.shape[1] :], mean if centred else None)
+    if lasso is None:
+        _untie(rates, basis, projector[confounds.shape[1] :], mean if centred else None)
+    else:
+        projector = np.vstack([projector[: confounds.shape[1]], lasso.columns])
     basis_means = basis @ mean
     if centred:
         basis -= np.outer(basis_means, mean)
     products = basis @ basis.T
     share = test_weight / fitted.confounds.total_weight
     diagonal = products.diagonal().copy()
-    cross, pairs = _partial_fractions(products, rates, np.maximum(diagonal, share))
+    cross, pairs = products, np.zeros((2, 0), int)
+    if lasso is None:
+        cross, pairs = _partial_fractions(products, rates, np.maximum(diagonal, share))
     return Fold(
         test=test,
+        lasso=lasso,
         rows=rows,
         from_sums=from_sums,
         projector=projector,

@@ -15,16 +15,36 @@ def length_shares(rates: Array, coordinates: Array, work: Workspace) -> tuple[Ar
     """Each component's share (m, t) of the squared least-squares length, and that square (t,)."""
     shares = work("shares", coordinates.shape, coordinates.dtype)
     squared_length = np.zeros(coordinates.shape[1])
-    _length_shares(rates, coordinates, shares, squared_length)
+    share_length(rates, coordinates, shares, squared_length)
     return shares, squared_length
 
 
-def alphas_for(fractions: Array, rates: Array, shares: Array, work: Workspace) -> Array:
-    """The alphas (f, t) that reach the fractions. A target of no length gets 0."""
+def alphas_for(
+    fractions: Array, rates: Array, shares: Array, work: Workspace, stretch: Array | None = None
+) -> Array:
+    """The alphas (f, t) that reach fractions ÷ stretch. A target of no length gets 0."""
     alphas = work("alphas", (len(fractions), shares.shape[1]), shares.dtype)
     step, noise = (shares.dtype.type(limit) for limit in TOLERANCES[shares.itemsize])
     order = np.argsort(-fractions)
-    _solve(fractions.astype(shares.dtype), order, rates, shares, step, noise, alphas)
+    stretch = np.ones(shares.shape[1]) if stretch is None else stretch
+    find_alphas(
+        fractions.astype(shares.dtype),
+        stretch.astype(shares.dtype),
+        order,
+        rates,
+        shares,
+        step,
+        noise,
+        alphas,
+    )
+    return alphas
+
+
+def alphas_for_each(fractions: Array, rates: Array, shares: Array, work: Workspace) -> Array:
+    """The alpha (t,) at which each target reaches its own fraction."""
+    stretch = 0.5 / np.where(fractions > 0, fractions, 1)
+    alphas = alphas_for(np.array([0.5]), rates, shares, work, stretch)[0]
+    alphas[fractions == 0], alphas[fractions == 1] = np.inf, 0
     return alphas
 
 
@@ -36,7 +56,7 @@ def fractions_at(alphas: Array, rates: Array, shares: Array) -> Array:
 
 
 @compiled
-def _length_shares(rates: Array, coordinates: Array, shares: Array, total: Array) -> None:
+def share_length(rates: Array, coordinates: Array, shares: Array, total: Array) -> None:
     for i in range(len(rates)):
         rate = rates[i]
         for t in range(len(total)):
@@ -68,8 +88,9 @@ def _moments(rates: Array, shares: Array, alpha: Array, m0: Array, m1: Array, m2
 
 
 @compiled
-def _solve(
+def find_alphas(
     fractions: Array,
+    stretch: Array,
     order: Array,
     rates: Array,
     shares: Array,
@@ -100,7 +121,7 @@ def _solve(
             curved = real(1.5 if step < HALLEY_STEPS else 0)
             unsettled = 0
             for t in range(targets):
-                miss = np.sqrt(m0[t]) * inverse - one
+                miss = np.sqrt(m0[t]) * inverse * stretch[t] - one
                 reach = m0[t] / m1[t]
                 newton = miss * reach
                 damping = one - curved * (newton * m2[t] / m1[t] - miss)

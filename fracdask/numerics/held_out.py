@@ -9,6 +9,7 @@ from fracdask.numerics.arrays import Array, Workspace, compiled, for_blas
 from fracdask.numerics.centring import Centred, remove
 from fracdask.numerics.filters import gain, quadratic_sums
 from fracdask.numerics.folds import Fold, whole_basis
+from fracdask.numerics.fractions import alphas_for, length_shares
 from fracdask.numerics.ridge import Projected, RidgeKernel
 from fracdask.numerics.scoring import MSE, Scores, mean_and_se, ratio
 
@@ -30,7 +31,10 @@ def _in_type(fold: Fold, dtype: np.dtype) -> Fold:
 
 
 class FoldValidator:
-    def __init__(self, kernel: RidgeKernel, folds: Sequence[Fold], scoring: str) -> None:
+    def __init__(
+        self, kernel: RidgeKernel, folds: Sequence[Fold], scoring: str, own_fractions: Array | None
+    ) -> None:
+        self.own_fractions = own_fractions
         self.kernel, self.scoring, dtype = kernel, scoring, kernel.dtype
         self.folds = [_in_type(fold, dtype) for fold in folds]
         summed = [fold for fold in folds if fold.from_sums]
@@ -80,7 +84,7 @@ class FoldValidator:
             else:
                 source = _select(values, fold.rows, work)
             trained = work.product("trained", fold.projector, source)
-            pooled += self._score_fold(fold, trained, centred, alphas, scores[k], work)
+            pooled += self._score_fold(fold, trained, projected, alphas, scores[k], work)
         mean, se = work("mean and se", (2, *alphas.shape), np.float64)
         mean_and_se(scores, mean, se)
         return projected, alphas, Scores(mean, se, pooled, lambda weights: scores @ weights)
@@ -94,31 +98,40 @@ class FoldValidator:
         self,
         fold: Fold,
         trained: Array,
-        centred: Centred,
+        projected: Projected,
         alphas: Array,
         out: Array,
         work: Workspace,
     ) -> Array:
         """Write the fold's scores to `out`, and return its squared errors."""
-        dtype, confounds = trained.dtype, len(trained) - len(fold.rates)
+        centred, dtype = projected.centred, trained.dtype
+        confounds = len(trained) - len(fold.test_basis)
         z, tested = trained[confounds:], _select(centred.values, fold.test, work)
         estimates = np.vstack([trained[:confounds], fold.test_probes @ tested])
         actual = work("actual", tested.shape, dtype)
         spread = remove(tested, fold.test_confounds, estimates, actual, work)
         offset = fold.test_offsets @ estimates
         agreement = work.product("agreement", fold.test_basis, actual)
-        linear = work.product("linear", fold.cross, z)
         error = work("error", alphas.shape, dtype)
-
-        if self.scoring == "correlation":
+        if self.own_fractions is not None:
+            own = work.of("fold")
+            alphas = alphas_for(
+                self.own_fractions, fold.rates, length_shares(fold.rates, z, own)[0], own
+            )
+        if fold.lasso is not None:
+            coef = fold.lasso.solve(z, alphas, projected.converged)[0]
+            variance = np.einsum("tfp,tfp->ft", coef @ fold.cross, coef)
+            covariance, mean = np.einsum("tfp,pt->ft", coef, agreement), (coef @ fold.basis_means).T
+        elif self.scoring == "correlation":
             variance, covariance, mean = work("moments", (3, *alphas.shape), dtype)
             none = np.zeros_like(z)
-            _prediction_squares(fold, z, linear, none, 0 * offset, alphas, variance, work)
+            _prediction_squares(fold, z, none, 0 * offset, alphas, variance, work)
             quadratic_sums(fold.rates, none, agreement * z, alphas, covariance)
             quadratic_sums(fold.rates, none, fold.basis_means[:, None] * z, alphas, mean)
+        if fold.lasso is not None or self.scoring == "correlation":
             error[...] = spread - 2 * covariance + variance + (offset - mean) ** 2
         else:
-            _prediction_squares(fold, z, linear, agreement, offset, alphas, error, work)
+            _prediction_squares(fold, z, agreement, offset, alphas, error, work)
             error += (spread + offset**2).astype(dtype)
         np.maximum(error, 0, out=error)
 
@@ -139,7 +152,6 @@ class FoldValidator:
 def _prediction_squares(
     fold: Fold,
     z: Array,
-    linear: Array,
     agreement: Array,
     offset: Array,
     alphas: Array,
@@ -147,7 +159,7 @@ def _prediction_squares(
     work: Workspace,
 ) -> None:
     """The prediction's squared length, less twice its product with the test rows."""
-    square = work("square", z.shape, z.dtype)
+    square, linear = work("square", z.shape, z.dtype), work.product("linear", fold.cross, z)
     _terms(z, fold.diagonal, agreement, fold.basis_means, offset, square, linear)
     quadratic_sums(fold.rates, square, linear, alphas, out)
     if len(fold.pair_products):

@@ -8,14 +8,18 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, for_blas
 from fracdask.numerics.centring import Centred, centre, remove
+from fracdask.numerics.expansion import Expansion
 from fracdask.numerics.factors import Factors
 from fracdask.numerics.filters import summarise
-from fracdask.numerics.fractions import length_shares
+from fracdask.numerics.fractions import alphas_for, fractions_at, length_shares
 from fracdask.numerics.sparse import rotate_sparse
 
 # Past this condition number most targets would fail the float32 check, so none is tried.
 FLOAT32_CONDITION_LIMIT = 1e3
 FLOAT32_LENGTH_ERROR = 5e-6
+# The whole path: from this share of the smallest eigenvalue to this multiple of the largest.
+PATH_ENDS = (1e-2, 1e3)
+PATH_STEPS_PER_DECADE, MOST_PATH_STEPS = 4, 80
 # Above this density a matrix product is faster than visiting the non-zero values.
 SPARSE_DENSITY = 0.15
 
@@ -26,6 +30,8 @@ class Projected(NamedTuple):
     shares: Array  # (m, t) of the squared least-squares length
     constant: Array  # (t,)
     doubtful: Array  # (t,): float32 may have lost this target's fraction
+    converged: Array  # (t,)
+    solved: Any = None  # what a kernel remembers of this tile
 
 
 class Summary(NamedTuple):
@@ -44,6 +50,7 @@ class RidgeKernel:
         self.basis = for_blas(factors.basis, dtype)
         self.rates = factors.rates.astype(dtype)
         self.offsets = (factors.coef_map @ factors.confounds.matrix_means).astype(dtype)
+        self._expansions: dict[int, Expansion] = {}
         self.unpenalised = factors.unpenalised
         self.largest_rate = factors.condition_number**2
 
@@ -69,7 +76,9 @@ class RidgeKernel:
             coordinates[:free, centred.total <= centred.rounding] = 0
         shares, squared_length = length_shares(self.rates, coordinates, work)
         doubtful = ~constant & self._may_lose_length(centred, squared_length)
-        return Projected(centred, coordinates, shares, constant, doubtful)
+        return Projected(
+            centred, coordinates, shares, constant, doubtful, np.ones(len(constant), bool)
+        )
 
     def rotate(self, targets: Any, work: Workspace) -> Projected:
         """Centre and project, by way of the non-zero values alone if they are few."""
@@ -97,6 +106,40 @@ class RidgeKernel:
         from_nuisance = 1.5e-7**2 / samples * centred.spread
         error = (from_product + from_nuisance) * self.largest_rate
         return error > FLOAT32_LENGTH_ERROR**2 * squared_length
+
+    def alphas_for(self, fractions: Array, projected: Projected, work: Workspace) -> Array:
+        return alphas_for(fractions, self.rates, projected.shares, work)
+
+    def fractions_at(self, alphas: Array, projected: Projected) -> Array:
+        return fractions_at(alphas, self.rates, projected.shares)
+
+    def alpha_unit(self, projected: Projected) -> Any:
+        """The user's alpha ÷ the kernel's."""
+        return self.factors.alpha_unit
+
+    @property
+    def path_length(self) -> int:
+        decades = np.log10(PATH_ENDS[1] / PATH_ENDS[0] * self.largest_rate)
+        return min(MOST_PATH_STEPS, int(PATH_STEPS_PER_DECADE * decades) + 1)
+
+    def path(self, projected: Projected) -> Array:
+        """Alphas that span the whole path, (path_length, 1 or t)."""
+        return np.geomspace(PATH_ENDS[0] / self.largest_rate, PATH_ENDS[1], self.path_length)[
+            :, None
+        ]
+
+    def coefficients(
+        self, projected: Projected, alphas: Array, out: Array, work: Workspace
+    ) -> None:
+        if len(alphas) not in self._expansions:
+            self._expansions[len(alphas)] = Expansion(
+                self.factors.rates, self._coef_map, len(alphas), self.dtype
+            )
+        self._expansions[len(alphas)](self.in_target_units(projected, work), alphas, out, work)
+
+    @cached_property
+    def _coef_map(self) -> Array:
+        return for_blas(self.factors.coef_map, self.dtype)
 
     def summarise(self, projected: Projected, alphas: Array, work: Workspace) -> Summary:
         """The intercept (in float64), R² and degrees of freedom at alphas (f, t)."""

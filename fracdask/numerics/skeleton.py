@@ -8,7 +8,7 @@ import numpy as np
 from fracdask.numerics.arrays import Array
 
 # By item size: the relative error allowed in any filter value.
-TOLERANCES = {4: 1e-6, 8: 1e-11}
+TOLERANCES = {4: 1e-6, 8: 1e-10}
 # SciPy's elliptic functions switch to a rough formula for wider intervals.
 WIDEST_RATIO = 1e8
 

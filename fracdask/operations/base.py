@@ -53,6 +53,10 @@ class Operation(ABC):
         """Variables of the result that are the same for all targets."""
         return {}
 
+    def reduced(self, tally: Array) -> dict[str, tuple[tuple[str, ...], Array]]:
+        """The constants that the last pass's tally fills in."""
+        return {}
+
     def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         """A working copy that the threads of one process share."""
         made = self.__dict__.setdefault("_made", {})

@@ -3,6 +3,7 @@
 from collections.abc import Generator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from fracdask.numerics.arrays import Array, Workspace
 from fracdask.numerics.centring import Centred
 from fracdask.numerics.factors import Factors, Problem
 from fracdask.numerics.folds import Fold, Split, factor_folds
-from fracdask.numerics.fractions import fractions_at
 from fracdask.numerics.held_out import FoldValidator
 from fracdask.numerics.leave_one_out import (
     ROWS_AT_ONCE,
@@ -22,12 +22,9 @@ from fracdask.numerics.leave_one_out import (
 from fracdask.numerics.ridge import FLOAT32_CONDITION_LIMIT, Projected, RidgeKernel
 from fracdask.numerics.scoring import MSE, Scores, Validator, choose, ratio
 from fracdask.operations.base import Cost, Outputs, Settings
-from fracdask.operations.ridge import FLOAT32, RidgeOperation
+from fracdask.operations.path import FLOAT32, PathOperation
 from fracdask.operations.variables import STATUS, Variable
 
-# The whole path: from this share of the smallest eigenvalue to this multiple of the largest.
-PATH_ENDS = (1e-2, 1e3)
-PATH_STEPS_PER_DECADE, MOST_PATH_STEPS = 4, 80
 # An error below this share of the variance is mostly rounding in float32.
 NEARLY_PERFECT = 1e-3
 MOSTLY_MEAN = 0.9
@@ -35,13 +32,16 @@ FLOAT32_LEVERAGE_LIMIT = 100
 
 
 @dataclass(frozen=True, eq=False)
-class CrossValidate(RidgeOperation):
+class CrossValidate(PathOperation):
     method: str  # "folds", "loo" or "gcv"
     folds: tuple[Fold, ...]
     scoring: str
-    select: str
-    per_target: bool
-    whole_path: bool
+    select: str = "best"
+    per_target: bool = True
+    whole_path: bool = False
+    # For the estimator: each fold is fitted at its own fractions; the chosen score is kept.
+    own_fractions: bool = False
+    with_best_score: bool = False
     shared_level: int | None = None  # once it is known
 
     @property
@@ -74,7 +74,12 @@ class CrossValidate(RidgeOperation):
             *self.solution_variables,
             *(
                 Variable(name, {"target": 1}, self.dtype)
-                for name in ("best_fraction", "best_alpha", "cv_r2")
+                for name in (
+                    "best_fraction",
+                    "best_alpha",
+                    "cv_r2",
+                    *["best_score"] * self.with_best_score,
+                )
             ),
             *(Variable(name, curve, self.dtype) for name in ("cv_score", "cv_se")),
             *([Variable("fraction", curve, self.dtype)] * (self.levels.dim == "alpha")),
@@ -82,17 +87,10 @@ class CrossValidate(RidgeOperation):
         ]
 
     @cached_property
-    def path(self) -> Array:
-        """The alphas that all targets try besides their levels. The last is the null model."""
-        if not self.whole_path:
-            return np.array([np.inf])
-        low, high = PATH_ENDS[0] / self.factors.condition_number**2, PATH_ENDS[1]
-        steps = min(MOST_PATH_STEPS, int(PATH_STEPS_PER_DECADE * np.log10(high / low)) + 1)
-        return np.append(np.geomspace(low, high, steps), np.inf)
-
-    @property
     def candidates(self) -> int:
-        return len(self.levels.values) + len(self.path)
+        """The levels, then any alphas of the whole path, and last the null model."""
+        path = self.kernel(self.working_dtype).path_length if self.whole_path else 0
+        return len(self.levels.values) + path + 1
 
     @cached_property
     def suits_float32(self) -> bool:
@@ -122,12 +120,15 @@ class CrossValidate(RidgeOperation):
                 usable[k] = position[train[finite[train]]], position[test[finite[test]]]
         return usable
 
-    def restricted(self, finite: Array, subset: Problem, factors: Factors) -> RidgeOperation | None:
+    def restricted(self, finite: Array, subset: Problem, factors: Factors) -> PathOperation | None:
         splits = list(self._usable_splits(finite).values())
         if len(splits) < min(2, len(self.folds)) or subset.samples < 2:
             return None
-        folds = factor_folds(subset, factors, splits, centred=self.scoring == "correlation")
-        return replace(self, factors=factors, folds=folds, problem=None)
+        folds = factor_folds(
+            subset, factors, splits, self.scoring == "correlation", self.lasso is not None
+        )
+        complete: Any = super().restricted(finite, subset, factors)
+        return replace(complete, folds=folds)
 
     def widen_tally(self, tally: Array, finite: Array) -> Array:
         """A fold that a target lacks counts as that target's mean."""
@@ -145,18 +146,21 @@ class CrossValidate(RidgeOperation):
             return LeaveOneOutValidator(kernel, self.candidates)
         if self.method == "gcv":
             return GeneralisedValidator(kernel)
-        return FoldValidator(kernel, self.folds, self.scoring)
+        own = np.append(self.levels.values, 0) if self.own_fractions else None
+        return FoldValidator(kernel, self.folds, self.scoring, own)
 
     def _candidates(self, kernel: RidgeKernel, work: Workspace, projected: Projected) -> Array:
         levels = self.alphas(kernel, projected, work)
         alphas = work("candidates", (self.candidates, levels.shape[1]), kernel.dtype)
-        alphas[: len(levels)], alphas[len(levels) :] = levels, self.path[:, None]
+        alphas[: len(levels)], alphas[-1] = levels, np.inf
+        if self.whole_path:
+            alphas[len(levels) : -1] = kernel.path(projected)
         return alphas
 
     def apply_tile(
-        self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace
+        self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace, *others: Array
     ) -> tuple[Array, Array | None]:
-        kernel, _ = self.kernel(dtype)
+        kernel = self.kernel(dtype)
         validator = self.once(("validator", dtype), partial(self.validator, kernel))
         centred = kernel.centre(targets, work)
         projected, alphas, scores = validator.score(
@@ -167,7 +171,9 @@ class CrossValidate(RidgeOperation):
             doubtful |= ~projected.constant & self._cancels(centred, scores)
         tally = None
         if self.only_tallies:
-            tally = self._tally(scores, centred.finite & ~projected.constant & ~doubtful)
+            tally = self._tally(
+                scores, centred.finite & projected.converged & ~projected.constant & ~doubtful
+            )
         else:
             self._write_curves(projected, alphas, scores, out)
             self._write_best(projected, alphas, scores, out, work)
@@ -193,12 +199,16 @@ class CrossValidate(RidgeOperation):
         by_fold = [scores.by_fold(weights)] if self.select == "1se" else []
         return np.vstack([scores.mean @ weights, *by_fold])[:, : len(self.levels.values)]
 
+    def _score_unit(self, projected: Projected) -> Array:
+        unit = 1.0 * ~projected.constant
+        if self.scoring == MSE:
+            unit *= projected.centred.scale**2 / np.mean(self.factors.root_weights**2)
+        return unit
+
     def _write_curves(
         self, projected: Projected, alphas: Array, scores: Scores, out: Outputs
     ) -> None:
-        levels, unit = slice(len(self.levels.values)), 1.0 * ~projected.constant
-        if self.scoring == MSE:
-            unit *= projected.centred.scale**2 / np.mean(self.factors.root_weights**2)
+        levels, unit = slice(len(self.levels.values)), self._score_unit(projected)
         np.multiply(scores.mean[levels], unit, out=out["cv_score"])
         np.multiply(scores.se[levels], unit, out=out["cv_se"])
         if self.levels.dim == "alpha":
@@ -207,7 +217,7 @@ class CrossValidate(RidgeOperation):
     def _write_best(
         self, projected: Projected, alphas: Array, scores: Scores, out: Outputs, work: Workspace
     ) -> None:
-        kernel, _ = self.kernel(alphas.dtype)
+        kernel = self.kernel(alphas.dtype)
         levels, every = self.levels.values, np.arange(alphas.shape[1])
         if self.shared_level is None:
             chosen = choose(scores.mean[:-1], scores.se[:-1], alphas[:-1], self.select == "1se")
@@ -216,8 +226,11 @@ class CrossValidate(RidgeOperation):
         else:
             chosen = np.full(len(every), self.shared_level)
         best = np.where(projected.constant, 0, alphas[chosen, every])[None]
-        listed = np.append(levels, np.full(len(self.path), np.nan))[chosen]
-        out["best_fraction"][...] = fractions_at(best, kernel.rates, projected.shares)[0]
+        listed = np.append(levels, np.full(len(alphas), np.nan))[chosen]
+        if self.whole_path or self.levels.dim == "alpha":
+            self.write_measure("fraction", best, projected, out["best_fraction"][None])
+        if self.with_best_score:
+            out["best_score"][...] = scores.mean[chosen, every] * self._score_unit(projected)
         self.write_measure("alpha", best[0], projected, out["best_alpha"])
         exact = ~np.isnan(listed) & (self.levels.dim == "fraction" or ~projected.constant)
         np.copyto(out[f"best_{self.levels.dim}"], listed, where=exact)
@@ -245,6 +258,10 @@ class CrossValidate(RidgeOperation):
         values += (len(self.folds) + 24) * self.candidates
         flops = 2 * (held // 8) + 10 * rank * self.candidates * max(len(self.folds), 1)
         scratch = 0
+        if self.lasso is not None:
+            shared += len(self.folds) * (self.lasso.system.nbytes + self.lasso.columns.nbytes)
+            values += 4 * self.candidates * len(self.lasso.lengths)
+            flops += len(self.folds) * int(base.flops)
         if self.method == "loo":
             flops += 2 * samples * min(rank, 40) * (rank + 2 * self.candidates)
             scratch = 4 * self.candidates * TARGETS_AT_ONCE * (ROWS_AT_ONCE + rank) * itemsize

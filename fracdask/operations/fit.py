@@ -6,12 +6,12 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace
 from fracdask.operations.base import Outputs
-from fracdask.operations.ridge import RidgeOperation
+from fracdask.operations.path import PathOperation
 from fracdask.operations.variables import STATUS, Variable
 
 
 @dataclass(frozen=True, eq=False)
-class Fit(RidgeOperation):
+class Fit(PathOperation):
     @property
     def solution_sizes(self) -> dict[str, int]:
         return {self.levels.dim: len(self.levels.values), "target": 1}
@@ -23,9 +23,9 @@ class Fit(RidgeOperation):
         return [*self.solution_variables, *summaries, STATUS]
 
     def apply_tile(
-        self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace
+        self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace, *others: Array
     ) -> tuple[Array, None]:
-        kernel, _ = self.kernel(dtype)
+        kernel = self.kernel(dtype)
         projected = kernel.rotate(targets, work)
         alphas = self.alphas(kernel, projected, work)
         summary = kernel.summarise(projected, alphas, work)

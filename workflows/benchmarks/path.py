@@ -1,6 +1,8 @@
 """`fit` in memory, with all coefficients at 20 fractions, against the fracridge package."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import fracridge
 from harness import FRACTIONS, best_time, peak_flops, print_row, regression, shape_name
@@ -16,12 +18,16 @@ GOALS = {
 
 
 def run() -> None:
+    compare("`fit`", partial(fracdask.fit, fractions=FRACTIONS))
+
+
+def compare(name: str, solve: Callable[..., Any]) -> None:
     for (samples, regressors, targets), goals in GOALS.items():
         for dtype, goal in zip(("float32", "float64"), goals, strict=True):
             design, values = regression(samples, regressors, targets, dtype)
-            ours = best_time(partial(fracdask.fit, design, values, fractions=FRACTIONS))
+            ours = best_time(partial(solve, design, values))
             theirs = best_time(partial(fracridge.fracridge, design, values, FRACTIONS))
             # The plain algorithm's products. We do fewer, so the share can pass 100%.
             flops = 2 * targets * min(samples, regressors) * (samples + len(FRACTIONS) * regressors)
-            work = f"`fit`, {shape_name(samples, regressors, targets)}, {dtype}"
+            work = f"{name}, {shape_name(samples, regressors, targets)}, {dtype}"
             print_row(work, "fracridge", ours, theirs, goal, flops / ours / peak_flops(dtype))

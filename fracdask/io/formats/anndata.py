@@ -1,18 +1,15 @@
 """AnnData: in memory, as h5ad, or as Zarr."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fracdask.errors import InputError
-from fracdask.extras import require
 from fracdask.io.formats.sparse import SparseSource
 from fracdask.io.location import Location
 from fracdask.io.source import Axes, Coordinate, Source
+from fracdask.tables.annotations import read_frames
 from fracdask.tables.choosing import choose_variable
 
 
@@ -41,31 +38,6 @@ def matrix_name(variable: str | None, layers: list[str], has: dict[str, bool], w
     return f"layers/{chosen}" if is_layer else chosen
 
 
-@contextmanager
-def _quiet() -> Iterator[Any]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of old layouts, which read correctly
-        yield require("anndata", "anndata")
-
-
-def read_frames(
-    location: Location, group: Any, raw: bool = False
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """`obs`, and the `var` of the main matrix or of the raw one."""
-    with _quiet() as anndata:
-        if "encoding-type" in group["obs"].attrs:
-            return anndata.io.read_elem(group["obs"]), anndata.io.read_elem(
-                group["raw/var" if raw else "var"]
-            )
-        if not location.is_local:
-            raise InputError(
-                f"{location} has the layout of anndata 0.6. Download it, or save it again."
-            )
-        opened = anndata.read_h5ad(location.url, backed="r")
-        opened.file.close()
-        return opened.obs, (opened.raw if raw else opened).var
-
-
 def open_anndata(
     location: Location, group: Any, variable: str | None, source_of: Callable[[str], Source]
 ) -> tuple[Source, Axes]:
@@ -74,7 +46,7 @@ def open_anndata(
     layers = sorted(group["layers"]) if "layers" in group else []
     name = matrix_name(variable, layers, {"X": "X" in group, "raw": bool(raw)}, location)
     key = raw if name == "raw" and raw else name
-    obs, var = read_frames(location, group, raw=name == "raw")
+    obs, var = read_frames(group, str(location), raw=name == "raw")
     attrs, shape = group[key].attrs, (len(obs), len(var))
     encoding = str(attrs.get("encoding-type", attrs.get("h5sparse_format", "")))
     if not encoding.startswith(("csr", "csc")):

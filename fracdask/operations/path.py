@@ -1,19 +1,20 @@
-"""What the ridge operations share: tiles, the choice of precision, statuses and coefficients."""
+"""What `fit` and `fit_cv` share: tiles, the choice of precision, statuses and coefficients."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, Workspace, dense
-from fracdask.numerics.expansion import CACHED_BYTES, Expansion
+from fracdask.numerics.expansion import CACHED_BYTES
 from fracdask.numerics.factors import Factors, Problem, factor
-from fracdask.numerics.fractions import alphas_for, fractions_at
+from fracdask.numerics.lasso import LassoKernel
+from fracdask.numerics.lasso_system import LassoSystem
 from fracdask.numerics.ridge import FLOAT32_CONDITION_LIMIT, Projected, RidgeKernel
 from fracdask.operations.base import Cost, Operation, Outputs, tile_width, tiles
 from fracdask.operations.gaps import by_pattern
@@ -26,8 +27,9 @@ FLOAT32_ALPHA_RANGE = 1e33
 
 
 @dataclass(frozen=True, eq=False)
-class RidgeOperation(Operation):
+class PathOperation(Operation):
     factors: Factors
+    lasso: LassoSystem | None  # if that is the penalty
     levels: Levels
     keep: str
     dtype: str  # of the results
@@ -49,7 +51,7 @@ class RidgeOperation(Operation):
 
     @abstractmethod
     def apply_tile(
-        self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace
+        self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace, *others: Array
     ) -> tuple[Array, Array | None]:
         """Fill `out`. Return which targets need float64, and the tally of the others."""
 
@@ -59,7 +61,7 @@ class RidgeOperation(Operation):
         """The dimensions of `intercept`."""
 
     def apply(self, inputs: Sequence[Array], out: Outputs, work: Workspace) -> Array | None:
-        targets: Any = inputs[0]
+        targets: Any = inputs[-1]
         if hasattr(targets, "tocsc"):
             targets = targets.tocsc()
         dtype, variables = self.working_dtype, self.variables
@@ -67,12 +69,17 @@ class RidgeOperation(Operation):
         doubtful, tallies = np.zeros(targets.shape[1], bool), []
         for tile in tiles(targets.shape[1], width):
             views = {v.name: out[v.name][v.at(tile)] for v in variables}
-            doubtful[tile], tally = self.apply_tile(targets[:, tile], views, dtype, work)
+            doubtful[tile], tally = self.apply_tile(
+                targets[:, tile], views, dtype, work, *(other[:, tile] for other in inputs[:-1])
+            )
             tallies.append(tally)
 
         for some in _in_parts(np.flatnonzero(doubtful), width // 2):
             with self._scattered(some, out, work, "exact") as own:
-                tallies.append(self.apply_tile(dense(targets[:, some]), own, FLOAT64, work)[1])
+                others = (other[:, some] for other in inputs[:-1])
+                tallies.append(
+                    self.apply_tile(dense(targets[:, some]), own, FLOAT64, work, *others)[1]
+                )
         if self.problem is not None:
             tallies += self._refit_gaps(targets, out, work, width // 2)
         counted = [tally for tally in tallies if tally is not None]
@@ -106,7 +113,7 @@ class RidgeOperation(Operation):
                     tally = operation.apply([dense(targets[:, some])[finite]], own, work)
                 yield None if tally is None else self.widen_tally(tally, finite)
 
-    def _for_pattern(self, pattern: bytes) -> "RidgeOperation | None":
+    def _for_pattern(self, pattern: bytes) -> "PathOperation | None":
         assert self.problem is not None
         finite = np.frombuffer(pattern, bool)
         subset = self.problem.subset(finite)
@@ -119,9 +126,10 @@ class RidgeOperation(Operation):
 
     def restricted(
         self, finite: Array, subset: Problem, factors: Factors
-    ) -> "RidgeOperation | None":
+    ) -> "PathOperation | None":
         """This operation on some of its samples; None if they are too few."""
-        return replace(self, factors=factors, problem=None)
+        lasso = None if self.lasso is None else LassoSystem.of(subset)
+        return replace(self, factors=factors, lasso=lasso, problem=None)
 
     def widen_tally(self, tally: Array, finite: Array) -> Array:
         """A restricted operation's tally, in the shape of this one's."""
@@ -139,20 +147,20 @@ class RidgeOperation(Operation):
         tiny = (
             self.levels.dim == "fraction" and (values[values > 0] < FLOAT32_SMALLEST_FRACTION).any()
         )
-        return self.factors.condition_number <= FLOAT32_CONDITION_LIMIT and not tiny
+        return (
+            self.factors.condition_number <= FLOAT32_CONDITION_LIMIT
+            and not tiny
+            and self.lasso is None
+        )
 
     @property
     def working_dtype(self) -> np.dtype:
         return np.dtype(self.dtype) if self.suits_float32 else FLOAT64
 
-    def kernel(self, dtype: np.dtype) -> tuple[RidgeKernel, Expansion | None]:
-        def make() -> tuple[RidgeKernel, Expansion | None]:
-            factors, expansion = self.factors, None
-            if self.keep == "coef":
-                expansion = Expansion(factors.rates, factors.coef_map, self.solutions, dtype)
-            return RidgeKernel(factors, dtype, self.precision), expansion
-
-        return self.once(dtype, make)
+    def kernel(self, dtype: np.dtype) -> RidgeKernel:
+        if self.lasso is not None:
+            return self.once(dtype, partial(LassoKernel, self.factors, self.lasso, self.precision))
+        return self.once(dtype, partial(RidgeKernel, self.factors, dtype, self.precision))
 
     @property
     def solutions(self) -> int:
@@ -161,18 +169,19 @@ class RidgeOperation(Operation):
     def alphas(self, kernel: RidgeKernel, projected: Projected, work: Workspace) -> Array:
         """Each target's alpha at each level, in the kernel's unit."""
         if self.levels.dim == "fraction":
-            return alphas_for(self.levels.values, kernel.rates, projected.shares, work)
+            return kernel.alphas_for(self.levels.values, projected, work)
         alphas = work("alphas", (len(self.levels.values), len(projected.constant)), kernel.dtype)
         with np.errstate(over="ignore"):
-            alphas[...] = (self.levels.values / self.factors.alpha_unit)[:, None]
+            alphas[...] = self.levels.values[:, None] / kernel.alpha_unit(projected)
         return alphas
 
     def write_measure(self, measure: str, alphas: Array, projected: Projected, out: Array) -> None:
         """Write kernel alphas as the user's "alpha", or as the "fraction" that they reach."""
+        kernel = self.kernel(alphas.dtype)
         if measure == "alpha":
-            np.multiply(alphas, self.factors.alpha_unit, out=out)
+            np.multiply(alphas, kernel.alpha_unit(projected), out=out)
         else:
-            out[...] = fractions_at(alphas, self.kernel(alphas.dtype)[0].rates, projected.shares)
+            out[...] = kernel.fractions_at(alphas, projected)
 
     @property
     def solution_variables(self) -> list[Variable]:
@@ -202,10 +211,10 @@ class RidgeOperation(Operation):
     def write_solution(
         self, projected: Projected, alphas: Array, out: Outputs, work: Workspace
     ) -> None:
-        kernel, expansion = self.kernel(alphas.dtype)
-        if expansion is not None:
+        kernel = self.kernel(alphas.dtype)
+        if self.keep == "coef":
             coef = out["coef"] if out["coef"].ndim == 3 else out["coef"][None]
-            expansion(kernel.in_target_units(projected, work), alphas, coef, work)
+            kernel.coefficients(projected, alphas, coef, work)
         elif self.keep == "compact":
             out["rotated"][...] = kernel.in_target_units(projected, work).T
             out["target_mean"][...] = projected.centred.mean
@@ -213,11 +222,13 @@ class RidgeOperation(Operation):
     def write_status(self, projected: Projected, out: Outputs) -> None:
         """The last step for a tile: it also blanks the targets that have no result."""
         out["status"][...] = np.where(projected.constant, Status.constant, Status.ok)
-        bad = ~projected.centred.finite
+        bad = ~(projected.centred.finite & projected.converged)
         if bad.any():
             for variable in self.variables:
                 out[variable.name][variable.at(bad)] = variable.fill
-            out["status"][bad] = Status.non_finite
+            out["status"][bad] = np.where(
+                projected.centred.finite[bad], Status.not_converged, Status.non_finite
+            )
 
     @property
     def cost(self) -> Cost:
@@ -246,9 +257,15 @@ class RidgeOperation(Operation):
         if self.keep == "coef":
             values += self.solutions * (rank + 2 * regressors)
             flops += 2.0 * self.solutions * rank * regressors
+        scratch = CACHED_BYTES
+        if self.lasso is not None:
+            shared += self.lasso.system.nbytes + self.lasso.columns.nbytes
+            scratch += 3 * self.lasso.system.nbytes
+            values += 5 * len(self.levels.values) * regressors
+            flops += 200.0 * regressors * rank * (rank + 20)
         return Cost(
             shared + (shared // 2 if itemsize == 4 else 0),
-            CACHED_BYTES,
+            scratch,
             int(values * itemsize),
             tile_width(samples, itemsize),
             flops,

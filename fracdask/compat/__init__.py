@@ -1,0 +1,1 @@
+"""The names of the tools that fracdask replaces."""

@@ -1,0 +1,92 @@
+"""The function of the fracridge package, with the options of its MATLAB version."""
+
+from typing import Any
+
+import numpy as np
+
+from fracdask.compat.solving import (
+    PACKAGE_FRACTIONS,
+    checked_targets,
+    fit_path,
+    output_dtype,
+    squeezed,
+)
+from fracdask.design.checks import checked_problem
+from fracdask.errors import InputError
+from fracdask.numerics.arrays import Array
+from fracdask.numerics.small import SMALL_WORK, fit_small
+
+
+def fracridge(
+    X: Any,
+    y: Any,
+    fracs: Any = None,
+    tol: float | None = None,
+    jit: bool = True,
+    *,
+    mode: int = 0,
+    standardizemode: int = 0,
+    return_offset: bool = False,
+) -> tuple[Array, ...]:
+    """Ridge solutions whose lengths are given fractions of the least-squares length.
+
+    Args:
+        X: (samples, p). The results are float32 if it is, and float64 otherwise.
+        y: (samples, t) or (samples,).
+        fracs: In [0, 1], in any order. By default 0.1, 0.2, ..., 1.
+        tol: As in `Design`: relative to the largest singular value.
+        jit: Accepted, and has no effect.
+        mode: 1 takes `fracs` to be alphas, and returns empty alphas.
+        standardizemode: 1 fits an offset. 2 also standardises the columns.
+        return_offset: Also return the offsets (f, t).
+
+    Returns:
+        coef (p, f, t), without the axis of a scalar fraction or a 1-D `y`; and alphas (f, t).
+    """
+    if mode not in (0, 1) or standardizemode not in (0, 1, 2):
+        raise InputError(
+            f"mode must be 0 or 1, and standardizemode 0, 1 or 2, not {mode!r} and "
+            f"{standardizemode!r}."
+        )
+    found = None if mode or standardizemode or tol is not None else _small(X, y, fracs)
+    if found is None:
+        matrix = X.to_numpy() if hasattr(X, "to_numpy") else X
+        problem = checked_problem(
+            matrix, intercept=standardizemode > 0, standardize=standardizemode == 2, tol=tol
+        )
+        y = checked_targets(y, len(problem.matrix))
+        found = fit_path(problem, y, fracs, output_dtype(matrix), as_alphas=mode == 1)
+    coef, alphas, offsets = found
+    return (squeezed(coef, fracs, y), alphas, offsets)[: 3 if return_offset else 2]
+
+
+def _small(X: Any, y: Any, fracs: Any) -> tuple[Array, Array, Array] | None:
+    if not (
+        type(X) is type(y) is np.ndarray
+        and X.ndim == 2
+        and 0 < y.ndim <= 2
+        and X.dtype.char in "fd"
+        and y.dtype.char in "fd"
+    ):
+        return None
+    samples, regressors = X.shape
+    fractions = np.atleast_1d(PACKAGE_FRACTIONS if fracs is None else fracs)
+    plain = fractions.ndim == 1 and fractions.size and fractions.dtype.char == "d"
+    if not (
+        plain and len(y) == samples and 0 < regressors * y.size <= SMALL_WORK - X.size * regressors
+    ):
+        return None
+    targets = np.array(y.reshape(samples, -1), np.float64, order="C")
+    coef = np.empty((len(fractions), regressors, targets.shape[1]))
+    alphas = np.empty((len(fractions), targets.shape[1]))
+    if not fit_small(
+        np.array(X, np.float64, order="C"), targets, fractions.round(12), coef, alphas
+    ):
+        return None
+    alphas = alphas.astype(X.dtype, copy=False)
+    return coef.transpose(1, 0, 2).astype(X.dtype, copy=False), alphas, np.zeros_like(alphas)
+
+
+def vec_len(vec: Any, axis: int = 0) -> Any:
+    """The Euclidean length along an axis."""
+    return np.linalg.norm(vec, axis=axis)

@@ -1,0 +1,135 @@
+"""`cv.penlmabc` of the R package lmabc, for one response."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fracdask.api import fit, fit_cv
+from fracdask.design.covariates import covariate_table
+from fracdask.design.design import Design
+from fracdask.design.encoding import numeric_values
+from fracdask.design.formula import parse
+from fracdask.design.splits import checked_splits
+from fracdask.errors import InputError
+from fracdask.numerics.arrays import Array
+from fracdask.numerics.constraints import Constraints
+from fracdask.numerics.factors import penalty_scales
+from fracdask.operations.model import checked_choice
+
+PATH_LENGTH = 100
+
+
+def cv_penlmabc(
+    formula: str,
+    data: Any,
+    type: str = "lasso",
+    lambda_path: Any = None,
+    K: int = 10,
+    props: Any = None,
+    plot: bool = False,
+    *,
+    folds: Any = None,
+    penalty_weights: Any = None,
+    random_state: Any = 0,
+) -> xr.Dataset:
+    """Cross-validate a ridge or lasso with abundance-based constraints.
+
+    Args:
+        formula: With the response, such as "y ~ age * sex".
+        data: A DataFrame, a file or an AnnData.
+        type: "lasso" or "ridge".
+        lambda_path: By default 100 descending, log-spaced values that span the path.
+        K: The number of random folds.
+        props: The shares of each factor's levels, instead of those observed.
+        plot: Draw the error with its bars and both choices.
+        folds: A fold label for each row, instead of random folds.
+        penalty_weights: One for each column, the intercept first. By default 0 for the intercept,
+            and each other column's standard deviation (lasso) or variance (ridge).
+        random_state: Seeds the folds.
+    """
+    penalty, table = checked_choice(type, "type", "lasso", "ridge"), covariate_table(data)
+    response = parse(formula, list(table.columns)).response
+    if response is None:
+        raise InputError('The formula needs a response, as in "y ~ age * sex".')
+    y, design = (
+        numeric_values(table, response),
+        _design(formula, table, props, penalty, penalty_weights),
+    )
+    if folds is None:
+        checked_splits(K, None, design.problem, "neg_mean_squared_error")
+        folds = np.random.default_rng(random_state).permutation(np.arange(len(y)) % K)
+    model = {"penalty": penalty, "progress": False}
+    model["alphas"] = _default_path(design, y, penalty) if lambda_path is None else lambda_path
+    path = fit(design, y, **model).isel(target=0)  # type: ignore[arg-type]
+    scores = fit_cv(design, y, groups=folds, keep="scores", **model).isel(target=0)  # type: ignore[arg-type]
+
+    lambdas, mse, se = (
+        path["alpha"].to_numpy(),
+        -scores["cv_score"].to_numpy(),
+        scores["cv_se"].to_numpy(),
+    )
+    best = int(np.argmax(np.where(mse == mse.min(), lambdas, -1)))
+    within = int(np.argmax(np.where(mse <= mse[best] + se[best], lambdas, -1)))
+    result = xr.Dataset(
+        {
+            "coefficients": (("regressor", "lambda_path"), path["coef"].to_numpy().T),
+            "df": ("lambda_path", path["df"].to_numpy() + design.factors.unpenalised),
+            "mse": ("lambda_path", mse),
+            "se": ("lambda_path", se),
+            "ind_min": best,
+            "ind_1se": within,
+            "lambda_min": lambdas[best],
+            "lambda_1se": lambdas[within],
+        },
+        {"regressor": design.regressors, "lambda_path": lambdas},
+        {"formula": formula, "type": penalty},
+    )
+    if plot:
+        from fracdask.plots import plot_penlmabc
+
+        plot_penlmabc(result)
+    return result
+
+
+def _design(formula: str, table: Any, props: Any, penalty: str, weights: Any) -> Design:
+    """The intercept is a column, and the constraints and weights are those of the full data."""
+    encoded = Design.from_formula(formula, table, props=props, standardize=True)
+    problem, matrix = encoded.problem, encoded.to_frame().reset_index(drop=True)
+    if not problem.intercept:
+        raise InputError(
+            "cv_penlmabc always has an intercept. Remove the 0 or -1 from the formula."
+        )
+    matrix.insert(0, "(Intercept)", 1.0)
+    if weights is None:
+        deviations = penalty_scales(problem, problem.penalty_weights)
+        weights = np.append(
+            0, np.where(deviations > 0, deviations, 1) ** (2 if penalty == "ridge" else 1)
+        )
+    design = Design(matrix.to_numpy(), intercept=False, penalty_weights=weights)
+    design.regressors = matrix.columns
+    if (own := problem.constraints) is not None:
+        shares = own.matrix(problem.matrix, problem.weights).max(axis=0)
+        members = np.pad(own.members, ((0, 0), (1, 0)))
+        fixed = Constraints(
+            members, np.append(-1, own.terms), np.arange(matrix.shape[1]), np.append(0, shares)
+        )
+        design.problem = replace(design.problem, constraints=fixed)
+    return design
+
+
+def _default_path(design: Design, y: Array, penalty: str) -> Array:
+    ends = fit(
+        design,
+        y,
+        fractions=[1e-9 if penalty == "lasso" else 1e-3, 0.999],
+        penalty=penalty,
+        progress=False,
+    )
+    high, low = ends["alpha"].to_numpy()[:, 0]
+    if not low > 0:
+        raise InputError(
+            "The response is constant, or no covariate is penalised, so there is no path."
+        )
+    return np.geomspace(high * (1 + 1e-6), low, PATH_LENGTH)

@@ -1,0 +1,145 @@
+"""Run an operation for plain arrays: no labels, no store, and an error for NaN."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fracdask.design.checks import real_array
+from fracdask.engine.executor import Executor
+from fracdask.engine.memory_sink import MemorySink
+from fracdask.engine.plan import SMALL_JOB_FLOPS, Demand, Resources, make_plan
+from fracdask.engine.progress import Progress
+from fracdask.engine.protocols import Access, Blocks, ReadLog
+from fracdask.engine.tasks import Feed, NonFiniteTargetError
+from fracdask.engine.threads import ThreadRunner, core_count
+from fracdask.errors import InputError
+from fracdask.numerics.arrays import Array, precision_of
+from fracdask.numerics.factors import Problem, factor
+from fracdask.numerics.folds import Split
+from fracdask.operations.base import Operation, Outputs
+from fracdask.operations.fit import Fit
+from fracdask.operations.model import Levels, checked_levels
+
+Build = Callable[[Problem, list[Split]], Operation]
+PACKAGE_FRACTIONS = np.arange(1, 11) / 10
+
+
+@dataclass(frozen=True)
+class _Matrix:
+    values: Array
+    shipped = True
+
+    @property
+    def access(self) -> Access:
+        return Access(len(self.values) * self.values.itemsize)
+
+    def read(self, span: slice, log: ReadLog) -> Array:
+        return self.values[:, span]
+
+
+def is_streamed(y: Any) -> bool:
+    """Dask, Zarr and HDF5 arrays, which are read block by block."""
+    return getattr(y, "chunks", None) is not None
+
+
+def checked_targets(y: Any, samples: int) -> Any:
+    values = y if is_streamed(y) else real_array(y, "targets")
+    if values.ndim not in (1, 2) or not values.size or values.shape[0] != samples:
+        raise InputError(
+            f"X has {samples} samples, so y must be ({samples},) or ({samples}, targets), "
+            f"not {values.shape}."
+        )
+    return values
+
+
+def output_dtype(matrix: Any) -> str:
+    return "float32" if getattr(matrix, "dtype", None) == np.float32 else "float64"
+
+
+def solve(
+    build: Build, problem: Problem, y: Any, splits: list[Split], condensable: bool = True
+) -> Outputs:
+    try:
+        return (
+            _stream(build, problem, y, splits, condensable)
+            if is_streamed(y)
+            else _in_memory(build(problem, splits), y)
+        )
+    except NonFiniteTargetError as error:
+        raise InputError(
+            f"y has NaN or infinity in target {error.args[0]}. Repair or remove it."
+        ) from None
+
+
+def _in_memory(operation: Operation, y: Array) -> Outputs:
+    reader, cost = _Matrix(y.reshape(len(y), -1)), operation.cost
+    targets = reader.values.shape[1]
+    threads = 1 if targets * cost.flops < SMALL_JOB_FLOPS else core_count()
+    outputs = sum(variable.bytes_per_target for variable in operation.variables)
+    plan = make_plan(
+        Demand(targets, [reader.access], outputs, cost, False), Resources(1, threads, np.inf)
+    )
+    sink, feed = (
+        MemorySink.allocate(operation, targets),
+        Feed((reader,), Blocks(targets, plan.block_width), 0, False),
+    )
+    Executor(feed, sink, ThreadRunner(threads), Progress(), refuse_non_finite=True).execute(
+        operation
+    )
+    return sink.arrays
+
+
+def _stream(
+    build: Build, problem: Problem, y: Any, splits: list[Split], condensable: bool
+) -> Outputs:
+    from fracdask.io.opening import open_targets
+    from fracdask.jobs import Job, Run, run_job
+    from fracdask.routes import Samples
+
+    aligned = open_targets(y, sample_dim=0).align(len(problem.matrix), None)
+    job = Job(
+        lambda samples: build(samples.problem, samples.splits),
+        Samples(problem, splits),
+        {"target": aligned.coords["target"]},
+        {"missing": "raise"},
+        aligned=aligned,
+        condensable=condensable,
+    )
+    return {
+        str(name): array.to_numpy() for name, array in run_job(job, Run(progress=False)).items()
+    }
+
+
+def ridge_fields(problem: Problem, levels: Levels, y: Any, dtype: str) -> dict[str, Any]:
+    shared = {"levels": levels, "dtype": dtype, "precision": precision_of(y.dtype), "problem": None}
+    return {"factors": factor(problem), "lasso": None, **shared}
+
+
+def distinct_levels(values: Any, as_alphas: bool = False) -> tuple[Levels, Any]:
+    """The levels without repeats, and the index that gives back the order and the repeats."""
+    given = np.atleast_1d(real_array(PACKAGE_FRACTIONS if values is None else values, "fracs"))
+    rounded = given if as_alphas else given.round(12)
+    distinct, index = np.unique(rounded, return_inverse=True)
+    if len(distinct) == len(given) or given.ndim != 1:
+        distinct, index = given, slice(None)  # type: ignore[assignment]
+    return checked_levels(None, distinct) if as_alphas else checked_levels(distinct, None), index
+
+
+def fit_path(
+    problem: Problem, y: Any, fracs: Any, dtype: str, as_alphas: bool = False
+) -> tuple[Array, Array, Array]:
+    """coef (p, f, t), alphas (f, t) and offsets (f, t). With `as_alphas`, the alphas are empty."""
+    levels, index = distinct_levels(fracs, as_alphas)
+    out = solve(
+        lambda rows, _: Fit(**ridge_fields(rows, levels, y, dtype), keep="coef"), problem, y, []
+    )
+    alphas = np.zeros((0, 0), dtype) if as_alphas else out["alpha"][index]
+    return out["coef"][index].transpose(2, 0, 1), alphas, out["intercept"][index]
+
+
+def squeezed(values: Array, fracs: Any, y: Any) -> Array:
+    """Drop the last two axes, fraction and target, where the arguments had none."""
+    one_fraction = fracs is not None and np.ndim(fracs) == 0
+    return values[..., 0 if one_fraction else slice(None), 0 if y.ndim == 1 else slice(None)]

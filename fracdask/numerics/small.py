@@ -1,0 +1,49 @@
+"""A whole small fit in one compiled call, where NumPy's own overhead would be most of the time."""
+
+import numpy as np
+
+from fracdask.numerics.arrays import Array, compiled
+from fracdask.numerics.decomposition import GRAM_CONDITION_LIMIT
+from fracdask.numerics.filters import shrink
+from fracdask.numerics.fractions import TOLERANCES, find_alphas, share_length
+
+# Samples × regressors × (regressors + targets) up to which this is the faster way.
+SMALL_WORK = 300_000
+SMALL_STEP, NOISE = TOLERANCES[8]
+
+
+@compiled
+def fit_small(matrix: Array, targets: Array, fractions: Array, coef: Array, alphas: Array) -> bool:
+    """Fill coef (f, p, t) and alphas (f, t), without an intercept.
+
+    False if anything is unusual. The general path then solves the problem, or says what is wrong.
+    """
+    gram, size = matrix.T @ matrix, np.abs(targets).sum()
+    usual = 1e-100 < np.trace(gram) < 1e100 and np.isfinite(size)
+    if not (usual and fractions.min() >= 0 and fractions.max() <= 1):
+        return False
+    eigenvalues, vectors = np.linalg.eigh(gram)
+    if eigenvalues[0] * GRAM_CONDITION_LIMIT < eigenvalues[-1]:
+        return False
+    eigenvalues = eigenvalues[::-1].copy()
+    coef_map = vectors[:, ::-1] / np.sqrt(eigenvalues)
+    coordinates, rates = coef_map.T @ (matrix.T @ targets), eigenvalues[0] / eigenvalues
+    shares, lengths = np.empty_like(coordinates), np.zeros(targets.shape[1])
+    share_length(rates, coordinates, shares, lengths)
+    if not 1e-30 < lengths.min() <= lengths.max() < 1e30:
+        return False
+    find_alphas(
+        fractions,
+        np.ones(len(lengths)),
+        np.argsort(-fractions),
+        rates,
+        shares,
+        SMALL_STEP,
+        NOISE,
+        alphas,
+    )
+    shrink(rates, coordinates, alphas, coef)
+    for f in range(len(fractions)):
+        coef[f] = coef_map @ coef[f]
+    alphas *= eigenvalues[0]
+    return True

@@ -1,0 +1,193 @@
+"""Pictures of a result. Each returns its matplotlib axes."""
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fracdask.errors import InputError, a_few
+from fracdask.exporting.grids import grid_of, to_grid
+from fracdask.extras import require
+
+MOST_CURVES, MOST_LABELS, MOST_SLICES = 2000, 12, 20
+
+
+def _axes(ax: Any) -> Any:
+    return (
+        require("matplotlib.pyplot", "plots").subplots(layout="constrained")[1]
+        if ax is None
+        else ax
+    )
+
+
+def _text(label: Any) -> str:
+    return str(label).replace("$", r"\$")  # matplotlib would read it as mathematics
+
+
+def _variable(result: xr.Dataset, name: str) -> xr.DataArray:
+    if name not in result:
+        raise InputError(f"This plot needs {name!r}, but the result has {a_few(result, 12)}.")
+    return result[name]
+
+
+def _level_dim(array: xr.DataArray) -> str:
+    if not (dims := [str(dim) for dim in array.dims if dim in ("fraction", "alpha")]):
+        raise InputError("This plot needs the result of `fit`, with several fractions or alphas.")
+    return dims[0]
+
+
+def _level_axis(ax: Any, dim: str) -> Any:
+    ax.set(xlabel=dim, xscale="log" if dim == "alpha" else "linear")
+    return ax
+
+
+def _one_target(array: xr.DataArray, target: Any) -> xr.DataArray:
+    found = np.flatnonzero(array.get_index("target") == target)
+    if not len(found):
+        raise InputError(
+            f"There is no target {target!r}. The first are {a_few(array.get_index('target'))}."
+        )
+    return array.isel(target=found[0]).compute()
+
+
+def _some_targets(result: xr.Dataset, name: str) -> xr.DataArray:
+    """Fitted targets from a few evenly spread runs, so that few chunks are read."""
+    fitted = np.flatnonzero(result["status"].to_numpy() == 0)
+    runs = [part[: MOST_CURVES // 10] for part in np.array_split(fitted, 10)]
+    return _variable(result, name).isel(target=np.concatenate(runs)).compute()
+
+
+def plot_path(result: xr.Dataset, target: Any, ax: Any = None) -> Any:
+    """One target's coefficients against the fraction."""
+    coef, ax = _one_target(_variable(result, "coef"), target), _axes(ax)
+    dim = _level_dim(coef)
+    coef = coef.sortby(dim)
+    lines = ax.plot(coef[dim], coef)
+    largest = np.argsort(-np.abs(coef.to_numpy()).max(axis=0))[:MOST_LABELS]
+    ax.legend(
+        [lines[i] for i in largest],
+        map(_text, coef["regressor"].to_numpy()[largest]),
+        fontsize="small",
+    )
+    ax.set(ylabel="coefficient", title=f"Target {_text(target)}")
+    return _level_axis(ax, dim)
+
+
+def _band(ax: Any, values: xr.DataArray, label: str) -> Any:
+    dim = _level_dim(values)
+    if values.sizes["target"]:
+        values = values.sortby(dim).transpose(dim, "target")
+        low, middle, high = np.quantile(values.fillna(0), [0.1, 0.5, 0.9], axis=1)
+        ax.fill_between(values[dim], low, high, alpha=0.25, label="10% to 90% of targets")
+        ax.plot(values[dim], middle, marker=".", label="median")
+        ax.legend(fontsize="small")
+    ax.set(ylabel=label)
+    return _level_axis(ax, dim)
+
+
+def plot_length(result: xr.Dataset, ax: Any = None) -> Any:
+    """The length of the coefficients against the fraction, over a sample of the targets."""
+    coef, power = _some_targets(result, "coef"), 1 if result.attrs.get("penalty") == "lasso" else 2
+    return _band(
+        _axes(ax),
+        (abs(coef.astype(float)) ** power).sum("regressor") ** (1 / power),
+        "length of the coefficients",
+    )
+
+
+def plot_cv(result: xr.Dataset, target: Any = None, ax: Any = None) -> Any:
+    """One target's cross-validation curve with its standard errors, or the median target's."""
+    scores, ax = _variable(result, "cv_score"), _axes(ax)
+    dim, scoring = _level_dim(scores), result.attrs.get("scoring", "score")
+    if target is None:
+        some = _some_targets(result, "cv_score")
+        if scoring.startswith("neg"):
+            strongest = some.sortby(dim).isel({dim: 0 if dim == "fraction" else -1}, drop=True)
+            return _band(ax, some / strongest, "held-out error ÷ that at the strongest penalty")
+        return _band(ax, some, f"held-out {scoring}")
+    curve, se = (_one_target(result[name], target).sortby(dim) for name in ("cv_score", "cv_se"))
+    ax.errorbar(curve[dim], curve, se, marker=".", capsize=2)
+    ax.axvline(float(_one_target(result[f"best_{dim}"], target)), color="grey", linestyle="--")
+    ax.set(ylabel=f"held-out {scoring}", title=f"Target {_text(target)}")
+    return _level_axis(ax, dim)
+
+
+def _per_target(result: xr.Dataset, variable: str, selection: dict[str, Any]) -> xr.DataArray:
+    array = _variable(result, variable).sel(selection)
+    if array.dims != ("target",):
+        others = [dim for dim in array.dims if dim != "target"]
+        raise InputError(f"Choose one label along {a_few(others)}, as in fraction=0.3.")
+    return array.compute()
+
+
+def plot_distribution(
+    result: xr.Dataset, variable: str = "best_fraction", ax: Any = None, **selection: Any
+) -> Any:
+    """A histogram over the fitted targets."""
+    values, ax = _per_target(result, variable, selection).to_numpy(), _axes(ax)
+    values = values[np.isfinite(values) & (result["status"].to_numpy() == 0)].astype(float)
+    ax.stairs(
+        *np.histogram(values, np.linspace(-0.0125, 1.0125, 42) if "fraction" in variable else 50),
+        fill=True,
+    )
+    ax.set(xlabel=variable, ylabel="targets")
+    return ax
+
+
+def plot_slices(result: xr.Dataset, variable: str, ax: Any = None, **selection: Any) -> Any:
+    """A map of targets that lie on a grid of two or three axes, with slices side by side."""
+    array = _per_target(result, variable, selection)
+    if len(grid_of(array).get("shape", ())) not in (2, 3):
+        raise InputError("A map needs targets that came from a grid of two or three axes.")
+    volume, ax = np.atleast_3d(to_grid(array.astype(float)).to_numpy()), _axes(ax)
+    filled = (
+        np.flatnonzero(np.isfinite(volume).any(axis=(0, 1)))
+        if np.isfinite(volume).any()
+        else np.zeros(1, int)
+    )
+    shown = filled[np.unique(np.linspace(0, len(filled) - 1, MOST_SLICES).round().astype(int))]
+    across = math.ceil(math.sqrt(len(shown)))
+    panels = [volume[:, :, k].T for k in shown] + [np.full_like(volume[:, :, 0].T, np.nan)] * (
+        -len(shown) % across
+    )
+    mosaic = np.block([panels[first : first + across] for first in range(0, len(panels), across)])
+    image = ax.imshow(mosaic, origin="lower", interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, label=variable, shrink=0.7)
+    ax.set_axis_off()
+    return ax
+
+
+def plot_sensitivity(
+    x: Any, y: Any, derivatives: Any, line: tuple[float, float] | None = None, ax: Any = None
+) -> Any:
+    """Points sized and coloured by their derivatives, with the fitted (intercept, slope) line."""
+    ax, x, slopes = _axes(ax), np.ravel(x), np.ravel(derivatives)
+    largest = np.nanmax(np.abs(slopes)) or 1
+    points = ax.scatter(
+        x,
+        np.ravel(y),
+        4 + 120 * np.abs(slopes) / largest,
+        slopes,
+        cmap="coolwarm",
+        vmin=-largest,
+        vmax=largest,
+        edgecolors="grey",
+        linewidths=0.3,
+    )
+    ax.figure.colorbar(points, ax=ax, label="derivative")
+    if line is not None:
+        ends = np.array([x.min(), x.max()])
+        ax.plot(ends, float(line[0]) + float(line[1]) * ends, color="black")
+    return ax
+
+
+def plot_penlmabc(result: xr.Dataset, ax: Any = None) -> Any:
+    """The error of `cv_penlmabc`, with its bars and both choices."""
+    ax = _axes(ax)
+    ax.errorbar(result["lambda_path"], result["mse"], result["se"], marker=".", ecolor="lightgrey")
+    for name, style in (("lambda_min", "-"), ("lambda_1se", "--")):
+        ax.axvline(float(result[name]), color="grey", linestyle=style, label=name)
+    ax.set(xscale="log", xlabel="lambda", ylabel="held-out mean squared error")
+    ax.legend()
+    return ax

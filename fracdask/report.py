@@ -1,0 +1,170 @@
+"""One self-contained HTML page about a result."""
+
+import base64
+import io
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fracdask import plots
+from fracdask.errors import InputError
+from fracdask.exporting.files import check_destination, written
+from fracdask.exporting.grids import grid_of
+from fracdask.extras import require
+from fracdask.operations.variables import OUTCOMES
+from fracdask.results import open_result
+
+TOP_TARGETS, MOST_ANNOTATIONS, LONGEST_TEXT = 15, 4, 200
+PILE_UP_SHARE = 0.2
+JOB_ATTRIBUTES = (
+    "operation targets samples formula penalty intercept standardize nuisance missing cv scoring "
+    "select per_target fracdask_version"
+)
+Picture = tuple[str, Callable[..., Any]]
+
+
+def write_report(
+    result: xr.Dataset | str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+) -> None:
+    """Describe a result of `fit`, `fit_cv` or `score`."""
+    file = check_destination(path, overwrite)
+    dataset = result if isinstance(result, xr.Dataset) else open_result(result)
+    name = next((name for name in ("cv_r2", "r2") if name in dataset), None)
+    if name is None:
+        raise InputError("A report needs the result of fit, fit_cv or score.")
+    dataset = (
+        dataset.assign(status=dataset["status"].variable.compute())
+        if "status" in dataset.data_vars
+        else dataset
+    )
+    # At the weakest penalty, which is least squares if the fit has it.
+    at = {
+        str(d): dataset[d].to_numpy().max() if d == "fraction" else dataset[d].to_numpy().min()
+        for d in dataset[name].dims
+        if d != "target"
+    }
+    scores = dataset[name].sel(at).compute().where(dataset["status"].to_numpy() == 0)
+    best = np.argsort(-np.nan_to_num(scores.to_numpy(), nan=-np.inf))[
+        : min(TOP_TARGETS, int(scores.count()))
+    ]
+    title = name + "".join(f" at {dim} {value:g}" for dim, value in at.items())
+
+    jinja = require("jinja2", "plots")
+    template = jinja.Environment(autoescape=True).from_string(
+        files("fracdask").joinpath("report.html").read_text("utf-8")
+    )
+    attrs = dataset.attrs
+    page = template.render(
+        sizes=dataset.sizes,
+        job={key: str(attrs[key])[:LONGEST_TEXT] for key in JOB_ATTRIBUTES.split() if key in attrs},
+        attrs=attrs,
+        counts={status.name: int((dataset["status"] == status).sum()) for status in OUTCOMES},
+        notes=list(_notes(dataset)),
+        pictures=[
+            (caption, _png(draw))
+            for caption, draw in _pictures(
+                dataset, name, at, title, scores["target"].to_numpy()[best[:1]]
+            )
+        ],
+        title=title,
+        top=_top(dataset, scores.isel(target=best), best),
+    )
+    with written(file) as opened:
+        opened.write(page.encode())
+
+
+def _notes(result: xr.Dataset) -> Iterator[str]:
+    if "cv_r2" not in result:
+        if "mse" not in result:
+            yield "R² is measured on the fitted samples, so it always rises with the fraction."
+        return
+    yield (
+        "cv_r2 is optimistic: the same folds chose the fraction. Publish the score on new data "
+        "instead."
+    )
+    dim = str(result["cv_score"].dims[0])
+    levels, chosen = (
+        result[dim].to_numpy(),
+        result[f"best_{dim}"].to_numpy()[result["status"].to_numpy() == 0],
+    )
+    if result.attrs.get("whole_path") or len(levels) < 2 or not len(chosen):
+        return
+    for edge, side in ((levels.min(), "smaller"), (levels.max(), "larger")):
+        share, is_end = (
+            np.mean(chosen == edge.astype(chosen.dtype)),
+            edge in (0, 1 if dim == "fraction" else np.inf),
+        )
+        if share > PILE_UP_SHARE and not is_end:
+            yield (
+                f"{share:.0%} of the targets chose {dim} {edge:g}, the edge of the grid. Add "
+                f"{side} values, or give no grid."
+            )
+
+
+def _pictures(
+    result: xr.Dataset, name: str, at: dict[str, Any], title: str, best: Any
+) -> Iterator[Picture]:
+    if len(result.attrs.get("singular_values", ())):
+        yield "The design's spectrum", partial(_plot_spectrum, result.attrs)
+    yield f"Distribution of {title}", partial(plots.plot_distribution, result, name, **at)
+    on_grid = len(grid_of(result).get("shape", ())) in (2, 3)
+    if on_grid:
+        yield f"Map of {title}", partial(plots.plot_slices, result, name, **at)
+    if name == "cv_r2":
+        yield "Chosen fractions", partial(plots.plot_distribution, result)
+        if on_grid:
+            yield "Map of the chosen fractions", partial(plots.plot_slices, result, "best_fraction")
+        yield "Cross-validation over targets", partial(plots.plot_cv, result)
+        if len(best):
+            yield "Cross-validation of the top target", partial(plots.plot_cv, result, best[0])
+    elif "coef" in result and len(best):
+        yield "Length of the coefficients", partial(plots.plot_length, result)
+        yield "Coefficients of the top target", partial(plots.plot_path, result, best[0])
+
+
+def _plot_spectrum(attrs: dict[str, Any], ax: Any) -> None:
+    values = attrs["singular_values"]
+    ax.plot(np.linspace(1, max(attrs["rank"], len(values)), len(values)), values, marker=".")
+    ax.set(
+        xlabel="component",
+        ylabel="singular value",
+        yscale="log" if attrs["condition_number"] > 30 else "linear",
+    )
+
+
+def _png(draw: Callable[..., Any]) -> str:
+    figure, data = (
+        require("matplotlib.figure", "plots").Figure((5.2, 3.6), layout="constrained"),
+        io.BytesIO(),
+    )
+    draw(ax=figure.subplots())
+    figure.savefig(data, format="png", dpi=110, metadata={"Software": None})
+    return base64.b64encode(data.getvalue()).decode()
+
+
+def _top(result: xr.Dataset, scores: xr.DataArray, best: Any) -> dict[str, list[str]]:
+    described = [
+        str(n)
+        for n, c in result.coords.items()
+        if c.dims == ("target",) and n not in ("target", "status")
+    ]
+    names = [
+        "target",
+        *described[:MOST_ANNOTATIONS],
+        *(n for n in ("best_fraction",) if n in result),
+    ]
+    columns = {name: result[name].isel(target=best).to_numpy() for name in names} | {
+        str(scores.name): scores.to_numpy()
+    }
+    return {
+        name: [f"{v:.3g}" if values.dtype.kind == "f" else str(v)[:LONGEST_TEXT] for v in values]
+        for name, values in columns.items()
+    }
