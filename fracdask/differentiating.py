@@ -49,7 +49,7 @@ class Differentiating:
         weakest = self.level[self.level > 0].min(initial=1)
         self.fitting.levels = Levels(self.dim, np.array([weakest]))
         self.weights, self.offset = self._contrast(of)
-        # A formula is differentiated by its numeric covariates, and any other design by its columns.
+        # A formula is differentiated by its numeric covariates, any other design by its columns.
         encoding = self.design.encoding
         self.names = self.design.regressors if encoding is None else pd.Index(list(encoding.means))
 

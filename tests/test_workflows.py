@@ -1,6 +1,12 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import numpy as np
+import pytest
+from jobs import X, store
+from servers import Minio
 
 WORKFLOWS = Path(__file__).parents[1] / "workflows"
 
@@ -24,3 +30,37 @@ def test_haxby_held_out_score_keeps_up_with_himalaya(data):
         float(line.split()[-1]) for line in run("haxby_cv.py", data / "haxby").splitlines()
     )
     assert ours > theirs - 0.002
+
+
+def test_voxelwise_encoding(data, tmp_path):
+    assert "median 0.0100" in run("voxelwise_encoding.py", data / "haxby", tmp_path)
+    assert (tmp_path / "held_out_r2.nii.gz").exists()
+
+
+def test_gene_expression_finds_known_markers(data):
+    lines = run("gene_expression.py", data / "pbmc68k/pbmc68k_reduced.h5ad").splitlines()
+    assert ["CD79A" in line for line in lines if "CD19+ B" in line] == [True, True]
+
+
+def test_classic_examples():
+    assert "reached 0.3000000000" in run("classic/requested_length.py")
+    assert "20 fractions" in run("classic/against_naive_ridge.py", 50, 80, 10)
+    assert "standardised: the two equal effects are [0.5" in run("classic/standardising.py")
+
+
+@pytest.mark.parametrize("script", ["classic/coefficient_paths.py", "line_sensitivity.py"])
+def test_pictures(script, tmp_path):
+    run(script, tmp_path / "picture.png")
+    assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_s3_to_s3_and_a_query(tmp_path, need, monkeypatch):
+    need(shutil.which("minio"), "the S3 tests need MinIO")
+    np.save(tmp_path / "x.npy", X)
+    with Minio(tmp_path / "s3") as s3:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", s3.options["endpoint_url"])
+        targets = store("s3://lab/y.zarr", 2, storage_options=s3.options)
+        assert "500 targets fitted" in run(
+            "s3_to_s3.py", tmp_path / "x.npy", targets, "s3://lab/fit.zarr"
+        )
+        assert "of 500 targets" in run("query_a_result.py", "s3://lab/fit.zarr")

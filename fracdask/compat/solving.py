@@ -120,10 +120,10 @@ def ridge_fields(problem: Problem, levels: Levels, y: Any, dtype: str) -> dict[s
 def distinct_levels(values: Any, as_alphas: bool = False) -> tuple[Levels, Any]:
     """The levels without repeats, and the index that gives back the order and the repeats."""
     given = np.atleast_1d(real_array(PACKAGE_FRACTIONS if values is None else values, "fracs"))
-    rounded = given if as_alphas else given.round(12)
-    distinct, index = np.unique(rounded, return_inverse=True)
-    if len(distinct) == len(given) or given.ndim != 1:
-        distinct, index = given, slice(None)  # type: ignore[assignment]
+    rounded, distinct = given if as_alphas else given.round(12), given
+    index: Any = slice(None)
+    if given.ndim == 1 and len(set(rounded.tolist())) < len(given):
+        distinct, index = np.unique(rounded, return_inverse=True)
     return checked_levels(None, distinct) if as_alphas else checked_levels(distinct, None), index
 
 

@@ -12,12 +12,14 @@ import numpy as np
 from fracdask.numerics.arrays import Array, compiled, compiled_sum
 
 # Relative to the largest gradient at β = 0.
-GRADIENT_TOLERANCE = 1e-13
+GRADIENT_TOLERANCE = 2e-15
+ZERO = 1e-13
 # Stands in for the curvature along a column that the active ones reproduce.
 SMALLEST_PIVOT = 1e-11
+WEAK_PIVOT = 1e-4
 STEPS_PER_UNKNOWN = 60
 # Least squares is approached by decades, down to this share of the first alpha.
-LAST_DECADE = 10
+LAST_DECADE = 13
 LENGTH_TOLERANCE = 1e-11
 
 # The state of a search is a tuple of: the active unknowns in order, their count, the inverse of
@@ -71,7 +73,7 @@ def _add(system: Array, new: int, state: State) -> bool:
     inverse[size, size], solved[size] = 0, -1
     _rank_one(inverse, size + 1, solved, 1 / max(pivot, SMALLEST_PIVOT))
     active[size], count[0] = new, size + 1
-    return pivot > 1e-6
+    return pivot > WEAK_PIVOT
 
 
 @compiled
@@ -80,7 +82,7 @@ def _drop(system: Array, place: int, accurate: bool, state: State) -> None:
     last = count[0] = count[0] - 1
     values[active[place]] = signs[active[place]] = 0
     active[place] = active[last]
-    if accurate:
+    if accurate and inverse[place, place] < 1 / WEAK_PIVOT:
         for i in range(last + 1):
             column[i] = inverse[place, i]
         _rank_one(inverse, last + 1, column, -1 / column[place])
@@ -88,14 +90,21 @@ def _drop(system: Array, place: int, accurate: bool, state: State) -> None:
             inverse[place, i] = inverse[last, i]
         for i in range(last + 1):
             inverse[i, place] = inverse[i, last]
-        return
-    part = np.empty((last, last))
-    for i in range(last):
-        for j in range(last):
+    else:
+        _invert(system, state)
+
+
+@compiled
+def _invert(system: Array, state: State) -> None:
+    """Start the inverse afresh, where updating it has cost too many digits."""
+    active, count, inverse, _, _, _, _, _ = state
+    part = np.empty((count[0], count[0]))
+    for i in range(count[0]):
+        for j in range(count[0]):
             part[i, j] = system[active[i], active[j]] + (i == j) * 1e-15
     part = np.linalg.inv(part)
-    for i in range(last):
-        for j in range(last):
+    for i in range(count[0]):
+        for j in range(count[0]):
             inverse[i, j] = part[i, j]
 
 
@@ -133,8 +142,8 @@ def minimise(
     accurate, refinements = True, 0
     for _ in range(STEPS_PER_UNKNOWN * len(linear)):
         worst, tolerance = _residual(system, linear, weights, alpha, state), _tolerance(size, state)
-        if worst <= tolerance or (refinements > 3 and worst <= 1e4 * tolerance):
-            new, excess = -1, 10 * max(tolerance, worst)
+        if worst <= tolerance or (refinements > 3 and worst <= 1e5 * tolerance):
+            new, excess = -1, 4 * max(tolerance, worst)
             for j in range(len(linear)):
                 if signs[j] == 0 and abs(gradient[j]) - alpha * weights[j] > excess:
                     new, excess = j, abs(gradient[j]) - alpha * weights[j]
@@ -145,6 +154,9 @@ def minimise(
             for i in range(count[0]):
                 residual[i] = 0
             residual[count[0] - 1] = excess * signs[new]
+        elif refinements and (refinements > 1 or not accurate):
+            _invert(system, state)
+            accurate = True
         _times_inverse(inverse, count[0], residual, step)
 
         # Go as far as the signs allow.
@@ -189,7 +201,7 @@ def _record(constraints: int, ahead: float, size: float, state: State, out: Arra
         out[j] = 0
     for i in range(constraints, count[0]):
         value = values[active[i]] + ahead * rate[i] if ahead else values[active[i]]
-        if inverse[i, i] > 1e-10 and abs(value) > GRADIENT_TOLERANCE * size:
+        if inverse[i, i] > 1e-10 and abs(value) > ZERO * size:
             out[active[i] - constraints] = value
     return count[0] - 2 * constraints
 
@@ -279,8 +291,16 @@ def _least_squares(
         alpha = max(alpha / 10, end)
         if not minimise(system, linear, weights, alpha, size, state):
             return np.nan
+        # With every unknown active and no sign about to change, no piece is left.
+        active, count, _, values, signs, _, _, rate = state
+        _length_and_slope(weights, state)
+        last = count[0] == len(linear)
+        for i in range(count[0]):
+            j = active[i]
+            last &= weights[j] == 0 or (values[j] + alpha * rate[i]) * signs[j] > 0
         if alpha == end:
             return alpha
+        alpha = end if last else alpha
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from fracdask.operations.base import Cost, Outputs
 from fracdask.operations.linear_model import ApplyModel
 from fracdask.operations.variables import STATUS, Status, Variable
 
+CANCELS = 0.02
 SCORES = ("r2", "correlation", "mse")
 
 
@@ -59,11 +61,19 @@ class Score(ApplyModel):
         roots = self.root_weights.copy()
         for tile, image in self.images(inputs, np.dtype(np.float64), work):
             targets = inputs[-1][:, tile]
-            centred = centre(targets, roots, True, self.nuisance_basis, self.precision, work)
-            actual = (centred.values.T @ self.basis.T) * centred.scale[:, None]
-            predicted, total = image[..., :-1], centred.total * centred.scale**2
-            covariance = np.einsum("ftq,tq->ft", predicted, actual)
+            predicted = image[..., :-1]
             variance = np.einsum("ftq,ftq->ft", predicted, predicted)
+            for dtype in dict.fromkeys([self.dtype, "float64"]):
+                nuisance, basis = self.once(("bases", dtype), partial(self._bases, dtype))
+                centred = centre(targets, roots, True, nuisance, self.precision, work)
+                actual = work.product("actual", centred.values.T, basis.T).astype(np.float64)
+                covariance = np.einsum("ftq,tq->ft", predicted, actual) * centred.scale
+                total = centred.total * centred.scale**2
+                # A small error is a difference of large terms, which float32 does not hold.
+                if not (
+                    total - 2 * covariance + variance < CANCELS * centred.spread * centred.scale**2
+                ).any():
+                    break
             offset = self._along_mean(targets, centred.mean) - image[..., -1]
             offset -= self.mean_probe.sum() * inputs[0][:, tile].astype(np.float64)
             error = np.maximum(total - 2 * covariance + variance, 0) + offset**2
@@ -80,6 +90,9 @@ class Score(ApplyModel):
             status = np.where(varies, Status.ok, Status.constant)
             out["status"][tile] = np.where(known.all(axis=0), status, Status.non_finite)
 
+    def _bases(self, dtype: str) -> tuple[Array, Array]:
+        return self.nuisance_basis.astype(dtype, copy=False), self.basis.astype(dtype, copy=False)
+
     def _along_mean(self, targets: Array, mean: Array) -> Array:
         if not len(self.nuisance_basis) or not self.mean_probe.any():
             return self.mean_probe.sum() * mean
@@ -90,7 +103,7 @@ class Score(ApplyModel):
     def cost(self) -> Cost:
         base, (rank, samples) = super().cost, self.basis.shape
         return base._replace(
-            shared_bytes=base.shared_bytes + self.basis.nbytes + self.nuisance_basis.nbytes,
+            shared_bytes=base.shared_bytes + 2 * (self.basis.nbytes + self.nuisance_basis.nbytes),
             work_bytes=base.work_bytes + 8 * (3 * samples + 2 * rank),
             tile=448,
             flops=base.flops + 2.0 * rank * samples,
