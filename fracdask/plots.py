@@ -104,7 +104,7 @@ def plot_cv(result: xr.Dataset, target: Any = None, ax: Any = None) -> Any:
         some = _some_targets(result, "cv_score")
         if scoring.startswith("neg"):
             strongest = some.sortby(dim).isel({dim: 0 if dim == "fraction" else -1}, drop=True)
-            return _band(ax, some / strongest, "held-out error ÷ that at the strongest penalty")
+            return _band(ax, some / strongest, "relative held-out error")
         return _band(ax, some, f"held-out {scoring}")
     curve, se = (_one_target(result[name], target).sortby(dim) for name in ("cv_score", "cv_se"))
     ax.errorbar(curve[dim], curve, se, marker=".", capsize=2)
@@ -128,7 +128,7 @@ def plot_distribution(
     values, ax = _per_target(result, variable, selection).to_numpy(), _axes(ax)
     values = values[np.isfinite(values) & (result["status"].to_numpy() == 0)].astype(float)
     ax.stairs(
-        *np.histogram(values, np.linspace(-0.0125, 1.0125, 42) if "fraction" in variable else 50),
+        *np.histogram(values, np.linspace(-0.025, 1.025, 22) if "fraction" in variable else 50),
         fill=True,
     )
     ax.set(xlabel=variable, ylabel="targets")

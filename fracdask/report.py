@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.resources import files
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ def write_report(
     attrs = dataset.attrs
     page = template.render(
         sizes=dataset.sizes,
-        job={key: str(attrs[key])[:LONGEST_TEXT] for key in JOB_ATTRIBUTES.split() if key in attrs},
+        job={key: _shown(key, attrs[key]) for key in JOB_ATTRIBUTES.split() if key in attrs},
         attrs=attrs,
         counts={status.name: int((dataset["status"] == status).sum()) for status in OUTCOMES},
         notes=list(_notes(dataset)),
@@ -79,6 +80,15 @@ def write_report(
     )
     with written(file) as opened:
         opened.write(page.encode())
+
+
+def _shown(key: str, value: Any) -> str:
+    if key in ("intercept", "standardize", "per_target"):
+        return "yes" if value else "no"
+    if key == "targets":
+        first, *others = (PurePath(path).name for path in value.split(", "))
+        return f"{first} and {len(others)} more" if others else first
+    return f"{value} columns" if key == "nuisance" else str(value)[:LONGEST_TEXT]
 
 
 def _notes(result: xr.Dataset) -> Iterator[str]:
@@ -158,7 +168,7 @@ def _top(result: xr.Dataset, scores: xr.DataArray, best: Any) -> dict[str, list[
     ]
     names = [
         "target",
-        *described[:MOST_ANNOTATIONS],
+        *sorted(described)[:MOST_ANNOTATIONS],
         *(n for n in ("best_fraction",) if n in result),
     ]
     columns = {name: result[name].isel(target=best).to_numpy() for name in names} | {

@@ -229,3 +229,20 @@ def test_a_million_targets_of_ten_samples(rng):
         )
         < 1e-5
     )
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("names", [(), ("intercept",), ("sample_weight",)], ids="+".join)
+@pytest.mark.parametrize("oddity", ["none", "spike", "tiny"])
+def test_very_tall_targets(rng, dtype, names, oddity):
+    matrix = rng.normal(size=(5000, 4))
+    options, values = options_for(names, rng, matrix), targets_for(rng, matrix, 4) + 1e4
+    values[:, 3] = 0.1 * ("intercept" not in names)
+    values[:32, 0] += 1e3 * (oddity == "spike")
+    values = (values * (1e-30 if oddity == "tiny" else 1)).astype(dtype)
+    result, oracle = fit(Design(matrix, **options), values), Ridge(matrix, **options)
+    assert result.status.values.tolist() == [0, 0, 0, 1]
+    assert fraction_error(result.isel(target=[0, 1, 2]), oracle, values[:, :3]) < TOLERANCE[dtype]
+    y, own = values[:, 0].astype(float), result.isel(fraction=5, target=0)
+    assert own.r2.item() == pytest.approx(oracle.r2(y, own.coef.values), abs=TOLERANCE[dtype])
+    assert_close(own.intercept, oracle.offset(y, own.coef.values), TOLERANCE[dtype])

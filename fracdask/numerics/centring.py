@@ -28,7 +28,7 @@ def centre(
     """Centre (n, t) targets in the type of `nuisance_basis`. `precision` is that of their store."""
     dtype = nuisance_basis.dtype
     values = work("centred", targets.shape, dtype)
-    mean, scale, spread, rounding = np.zeros((4, targets.shape[1]))
+    mean, scale, spread = np.zeros((3, targets.shape[1]))
     if hasattr(targets, "tocsc") and _is_mostly_zero(targets := targets.tocsc(), root_weights):
         entries = targets.data.astype(np.float64), targets.indices.astype(np.int64)
         _centre_sparse(
@@ -49,7 +49,7 @@ def centre(
         _centre_in_place(wide, root_weights, intercept, mean, scale, spread)
         if wide is not values:
             np.copyto(values, wide)
-    _rounding(float(root_weights @ root_weights), precision, mean, scale, spread, rounding)
+    rounding = rounding_of(float(root_weights @ root_weights), precision, mean, scale, spread)
     total = spread
     if len(nuisance_basis):
         total = remove(values, nuisance_basis.T, nuisance_basis @ values, values, work)
@@ -114,13 +114,13 @@ def _centre_in_place(
 
 
 @compiled
-def _rounding(
-    total_weight: float, precision: float, mean: Array, scale: Array, spread: Array, out: Array
-) -> None:
+def rounding_of(weight: float, precision: float, mean: Array, scale: Array, spread: Array) -> Array:
+    out = np.zeros(len(mean))
     for t in range(len(out)):
         if spread[t] > 0:
-            raw = spread[t] + total_weight * (mean[t] / scale[t]) ** 2
+            raw = spread[t] + weight * (mean[t] / scale[t]) ** 2
             out[t] = (2 * precision) ** 2 * raw + (1e3 * EPS64) ** 2 * spread[t]
+    return out
 
 
 def _is_mostly_zero(targets: Any, root_weights: Array) -> bool:

@@ -12,6 +12,7 @@ from fracdask.numerics.expansion import Expansion
 from fracdask.numerics.factors import Factors
 from fracdask.numerics.filters import summarise
 from fracdask.numerics.fractions import alphas_for, fractions_at, length_shares
+from fracdask.numerics.one_pass import rotate_in_one_pass
 from fracdask.numerics.sparse import rotate_sparse
 
 # Past this condition number most targets would fail the float32 check, so none is tried.
@@ -22,6 +23,8 @@ PATH_ENDS = (1e-2, 1e3)
 PATH_STEPS_PER_DECADE, MOST_PATH_STEPS = 4, 80
 # Above this density a matrix product is faster than visiting the non-zero values.
 SPARSE_DENSITY = 0.15
+# From this many samples on, a tile is far larger than the cache.
+ONE_PASS_ROWS = 4000
 
 
 class Projected(NamedTuple):
@@ -81,10 +84,24 @@ class RidgeKernel:
         )
 
     def rotate(self, targets: Any, work: Workspace) -> Projected:
-        """Centre and project, by way of the non-zero values alone if they are few."""
-        few = hasattr(targets, "nnz") and targets.nnz <= SPARSE_DENSITY * math.prod(targets.shape)
-        if not few or self.unpenalised:
-            return self.project(self.centre(targets, work), work)
+        """Centre and project, by a way that never forms the centred targets if one applies."""
+        intercept, nuisance = self.factors.confounds.intercept, len(self.nuisance_basis)
+        if not self.unpenalised and hasattr(targets, "nnz"):
+            if targets.nnz <= SPARSE_DENSITY * math.prod(targets.shape):
+                return self._rotate_sparse(targets, work)
+        elif (
+            not (self.unpenalised or nuisance)
+            and targets.dtype == self.dtype
+            and len(targets) >= ONE_PASS_ROWS
+        ):
+            found = rotate_in_one_pass(
+                targets, self.basis, self.root_weights, intercept, self.precision, work
+            )
+            if found is not None:
+                return self.project(found[0], work, found[1])
+        return self.project(self.centre(targets, work), work)
+
+    def _rotate_sparse(self, targets: Any, work: Workspace) -> Projected:
         intercept, nuisance = self.factors.confounds.intercept, len(self.nuisance_basis)
         centred, coordinates, inexact = rotate_sparse(
             targets, self._by_sample, self.root_weights, intercept, nuisance, work
