@@ -107,7 +107,7 @@ def test_a_local_cluster_listens_on_loopback_only():
         sockets = [c for p in processes for c in p.net_connections() if c.status == "LISTEN"]
         assert {connection.laddr.ip for connection in sockets} == {"127.0.0.1"}
         if "MALLOC_TRIM_THRESHOLD_" not in before:
-            assert set(client.run(os.getenv, "MALLOC_TRIM_THRESHOLD_").values()) == {None}
+            assert min(map(int, client.run(os.getenv, "MALLOC_TRIM_THRESHOLD_").values())) > 2**25
     assert dict(os.environ) == before
 
 

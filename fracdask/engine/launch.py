@@ -17,7 +17,8 @@ from fracdask.extras import require
 LOOPBACK_DASHBOARD = "127.0.0.1:0"
 LEAN_WORKERS = {
     # The default makes malloc return every large array to the system, and fault it in again.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 96 * 2**20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 30 * 2**20,
     # Otherwise each I/O thread's own heap keeps the chunks that it has freed.
     "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 2,
     # Dask's own diagnostics otherwise take a tenth of the cores that the workers share with them.
