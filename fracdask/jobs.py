@@ -71,7 +71,7 @@ class Job:
             name: len(c.values) if isinstance(c.values, pd.RangeIndex) else np.asarray(c.values)
             for name, c in self.coords.items()
         }
-        return digest(__version__, dict(self.attrs), labels)
+        return digest(__version__, dict(self.attrs), labels, dict(self.coords["target"].attrs))
 
 
 @dataclass(frozen=True)

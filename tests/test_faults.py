@@ -152,3 +152,30 @@ def test_a_full_disk(tmp_path, need, monkeypatch):
         assert_finishes_as_undisturbed(result, OPERATIONS["fit"](targets))
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_forked_child_can_make_requests_of_its_own():
+    code = """
+import os, sys
+from fracdask.io.location import each
+each(abs, range(99))
+sys.exit(os.wait()[1] if os.fork() else sum(each(abs, [-1, 1])) - 2)
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
+
+
+def test_a_queue_that_refuses_the_job_is_reported(tmp_path):
+    store(tmp_path / "y", 1), np.save(tmp_path / "x.npy", X)
+    (tmp_path / "sbatch").write_text("#!/bin/sh\necho invalid partition >&2; exit 1")
+    (tmp_path / "sbatch").chmod(0o755)
+    queue = (
+        "{kind: slurm, workers: 1, memory: 1GB, options: {scheduler_options: {host: 127.0.0.1}}}"
+    )
+    (tmp_path / "job.yaml").write_text(
+        f"design: x.npy\ntargets: y\nrun: {{out: o, cluster: {queue}}}"
+    )
+    command = [sys.executable, "-m", "fracdask", "run", tmp_path / "job.yaml"]
+    variables = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr
+    assert "invalid partition" in done.stderr

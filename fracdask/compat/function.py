@@ -73,7 +73,9 @@ def _small(X: Any, y: Any, fracs: Any) -> tuple[Array, Array, Array] | None:
     fractions = np.atleast_1d(PACKAGE_FRACTIONS if fracs is None else fracs)
     plain = fractions.ndim == 1 and fractions.size and fractions.dtype.char == "d"
     if not (
-        plain and len(y) == samples and 0 < regressors * y.size <= SMALL_WORK - X.size * regressors
+        plain
+        and len(y) == samples
+        and 0 < regressors * y.size <= SMALL_WORK - X.size * min(X.shape)
     ):
         return None
     targets = np.array(y.reshape(samples, -1), np.float64, order="C")

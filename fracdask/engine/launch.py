@@ -78,6 +78,18 @@ def queue_cluster(kind: str, jobs: int, options: Mapping[str, Any]) -> Iterator[
         cluster = cluster_type(**{"processes": 1, **options, "scheduler_options": scheduler})
     except (TypeError, ValueError, RuntimeError) as error:
         raise ClusterError(f"The {kind} cluster cannot start: {error}") from None
+
+    async def submitted() -> None:
+        await cluster
+
     with cluster, Client(cluster) as client:
+        try:  # the adaptive loop would only log a refusal, and wait for ever
+            cluster.scale(jobs=jobs)
+            cluster.sync(submitted)
+        except (OSError, RuntimeError) as error:
+            cause = " ".join(str(error.__cause__ or error).split())
+            raise ClusterError(
+                f"{kind} did not take the job ({cause}). Check the cluster's options."
+            ) from None
         cluster.adapt(minimum_jobs=jobs, maximum_jobs=jobs)
         yield client

@@ -4,9 +4,9 @@ import os
 import random
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from time import sleep
 from typing import IO, Any, TypeVar
@@ -26,12 +26,20 @@ RETRY_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 REQUESTS_IN_FLIGHT = 48
 EXTRA_BY_PROTOCOL = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 
-requests = ThreadPoolExecutor(REQUESTS_IN_FLIGHT, thread_name_prefix="fracdask-request")
+
+@cache
+def _requests(process: int) -> ThreadPoolExecutor:
+    """By process, because a forked child inherits a pool but none of its threads."""
+    return ThreadPoolExecutor(REQUESTS_IN_FLIGHT, thread_name_prefix="fracdask-request")
+
+
+def request(call: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    return _requests(os.getpid()).submit(call, *arguments)
 
 
 def each(call: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
     """Make the requests at once. All have ended by the time that one's error is raised."""
-    futures = [requests.submit(call, item) for item in items]
+    futures = [request(call, item) for item in items]
     wait(futures)
     return [future.result() for future in futures]
 

@@ -11,7 +11,7 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Sto
 from zarr.core.buffer import Buffer, BufferPrototype
 
 from fracdask.errors import StoreError
-from fracdask.io.location import Location, requests
+from fracdask.io.location import Location, request
 from fracdask.numerics.arrays import Array
 
 METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
@@ -76,15 +76,15 @@ class WatchedStore(Store):
                 f"{self.location / key} is an empty file. Copy or write the store again."
             )
 
-    def _fetch(self, key: str, request: ByteRequest | None) -> Array | None:
-        if request is None:
+    def _fetch(self, key: str, wanted: ByteRequest | None) -> Array | None:
+        if wanted is None:
             data = self.location.read(key)
-        elif isinstance(request, RangeByteRequest):
-            data = self.location.read(key, request.start, request.end)
-        elif isinstance(request, OffsetByteRequest):
-            data = self.location.read(key, request.offset)
+        elif isinstance(wanted, RangeByteRequest):
+            data = self.location.read(key, wanted.start, wanted.end)
+        elif isinstance(wanted, OffsetByteRequest):
+            data = self.location.read(key, wanted.offset)
         else:
-            data = self.location.read(key, -request.suffix)
+            data = self.location.read(key, -wanted.suffix)
         if not key.endswith(METADATA):
             self.check_chunk(key, data)
         return data
@@ -95,7 +95,7 @@ class WatchedStore(Store):
         if self.location.is_local:  # there is no wait to hide
             data = self._fetch(key, byte_range)
         else:
-            data = await asyncio.wrap_future(requests.submit(self._fetch, key, byte_range))
+            data = await asyncio.wrap_future(request(self._fetch, key, byte_range))
         return None if data is None else prototype.buffer.from_array_like(data)  # type: ignore[arg-type]
 
     async def get_partial_values(
@@ -104,10 +104,10 @@ class WatchedStore(Store):
         return list(await asyncio.gather(*(self.get(key, prototype, at) for key, at in key_ranges)))
 
     async def exists(self, key: str) -> bool:
-        return await asyncio.wrap_future(requests.submit((self.location / key).is_file))
+        return await asyncio.wrap_future(request((self.location / key).is_file))
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        names = await asyncio.wrap_future(requests.submit(self.location.names, prefix.rstrip("/")))
+        names = await asyncio.wrap_future(request(self.location.names, prefix.rstrip("/")))
         for name in names:
             yield name
 

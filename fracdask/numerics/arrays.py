@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -15,8 +16,15 @@ EPS64 = float(np.finfo(np.float64).eps)
 
 
 def _compiler(*liberties: str) -> Callable[[Loop], Loop]:
-    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=set(liberties))
-    return cast(Callable[[Loop], Loop], jit)
+    jit = partial(numba.njit, nogil=True, error_model="numpy", fastmath=set(liberties))
+
+    def compile_loop(loop: Loop) -> Loop:
+        try:
+            return cast(Loop, jit(cache=True)(loop))
+        except RuntimeError:  # neither the package's folder nor the user's cache can be written
+            return cast(Loop, jit()(loop))
+
+    return compile_loop
 
 
 # Innermost loops run along contiguous targets, so that they vectorise.

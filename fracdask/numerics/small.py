@@ -7,7 +7,7 @@ from fracdask.numerics.decomposition import GRAM_CONDITION_LIMIT
 from fracdask.numerics.filters import shrink
 from fracdask.numerics.fractions import TOLERANCES, find_alphas, share_length
 
-# Samples × regressors × (regressors + targets) up to which this is the faster way.
+# Samples × regressors × (rank + targets) up to which this is the faster way.
 SMALL_WORK = 300_000
 SMALL_STEP, NOISE = TOLERANCES[8]
 
@@ -18,16 +18,18 @@ def fit_small(matrix: Array, targets: Array, fractions: Array, coef: Array, alph
 
     False if anything is unusual. The general path then solves the problem, or says what is wrong.
     """
-    gram, size = matrix.T @ matrix, np.abs(targets).sum()
+    tall = matrix.shape[0] >= matrix.shape[1]
+    gram, size = matrix.T @ matrix if tall else matrix @ matrix.T, np.abs(targets).sum()
     usual = 1e-100 < np.trace(gram) < 1e100 and np.isfinite(size)
     if not (usual and fractions.min() >= 0 and fractions.max() <= 1):
         return False
     eigenvalues, vectors = np.linalg.eigh(gram)
     if eigenvalues[0] * GRAM_CONDITION_LIMIT < eigenvalues[-1]:
         return False
-    eigenvalues = eigenvalues[::-1].copy()
-    coef_map = vectors[:, ::-1] / np.sqrt(eigenvalues)
-    coordinates, rates = coef_map.T @ (matrix.T @ targets), eigenvalues[0] / eigenvalues
+    eigenvalues, vectors = eigenvalues[::-1].copy(), vectors[:, ::-1].copy()
+    coef_map = vectors / np.sqrt(eigenvalues) if tall else matrix.T @ (vectors / eigenvalues)
+    coordinates = coef_map.T @ (matrix.T @ targets) if tall else vectors.T @ targets
+    rates = eigenvalues[0] / eigenvalues
     shares, lengths = np.empty_like(coordinates), np.zeros(targets.shape[1])
     share_length(rates, coordinates, shares, lengths)
     if not 1e-30 < lengths.min() <= lengths.max() < 1e30:
@@ -42,8 +44,9 @@ def fit_small(matrix: Array, targets: Array, fractions: Array, coef: Array, alph
         NOISE,
         alphas,
     )
-    shrink(rates, coordinates, alphas, coef)
+    shrunk = np.empty((len(fractions), len(rates), len(lengths)))
+    shrink(rates, coordinates, alphas, shrunk)
     for f in range(len(fractions)):
-        coef[f] = coef_map @ coef[f]
+        coef[f] = coef_map @ shrunk[f]
     alphas *= eigenvalues[0]
     return True

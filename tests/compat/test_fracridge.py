@@ -55,9 +55,7 @@ def test_matlab_references(path):
                 :, 0
             ]
             expected = np.array(case["looe_brute_force"], float)[:, t]
-            np.testing.assert_allclose(
-                errors * (1 if expected[0] < 2 * errors[0] else len(X)), expected, rtol=1e-7
-            )
+            np.testing.assert_allclose(errors, expected, rtol=1e-7)
     if case["mode"] == 0:
         ours, own_alphas = fracridge(X, y, fracs, standardizemode=standardizemode)
         oracle, live = Ridge(X, **options), y.any(axis=0)
@@ -215,3 +213,10 @@ def test_importing_fracridge_imports_neither_dask_nor_xarray():
         "import sys; from fracdask import fracridge; print({'dask', 'xarray'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("shape", [(30, 8), (12, 12), (9, 25)])
+def test_the_path_for_small_problems_agrees_with_the_general_one(rng, shape):
+    X, y = rng.normal(size=shape), rng.normal(size=(shape[0], 3))
+    for small, general in zip(fracridge(X, y), fracridge(X, y, tol=0), strict=True):
+        assert_close(small, general, 1e-9)
