@@ -42,6 +42,7 @@ def local_cluster(
     """
     with dask.config.set(LEAN_WORKERS):
         nanny_variables = list(dask.config.get("distributed.nanny.pre-spawn-environ"))
+    nanny_variables += ["PYTHONHASHSEED", "__DASK_PARENT_PID"]
     before = {name: os.environ.get(name) for name in nanny_variables}
     try:
         with (
@@ -84,7 +85,7 @@ def queue_cluster(kind: str, jobs: int, options: Mapping[str, Any]) -> Iterator[
 
     with cluster, Client(cluster) as client:
         try:  # the adaptive loop would only log a refusal, and wait for ever
-            cluster.scale(jobs=jobs)
+            cluster.worker_spec.update(cluster.new_worker_spec())
             cluster.sync(submitted)
         except (OSError, RuntimeError) as error:
             cause = " ".join(str(error.__cause__ or error).split())

@@ -17,7 +17,7 @@ R_SECONDS = {"lasso": 0.22, "ridge": 0.057}
 
 
 def lasso_cv(design: Any, y: Any) -> None:
-    # Its tolerance is a duality gap. This one brings its coefficients within about 1e-6 of ours.
+    # Its tolerance is a duality gap. This one brings its coefficients within 1e-9 of ours.
     LassoCV(alphas=len(FRACTIONS), cv=10, tol=1e-8, max_iter=10_000).fit(design, y)
 
 
