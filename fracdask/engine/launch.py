@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import dask.config
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 
 from fracdask.engine.threads import core_count
 from fracdask.engine.workers import parse_memory
@@ -88,6 +88,8 @@ def queue_cluster(kind: str, jobs: int, options: Mapping[str, Any]) -> Iterator[
             cluster.worker_spec.update(cluster.new_worker_spec())
             cluster.sync(submitted)
         except (OSError, RuntimeError) as error:
+            for job in cluster.workers.values():
+                job.status = Status.failed  # or closing the cluster fails in its turn
             cause = " ".join(str(error.__cause__ or error).split())
             raise ClusterError(
                 f"{kind} did not take the job ({cause}). Check the cluster's options."
