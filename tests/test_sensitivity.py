@@ -212,3 +212,10 @@ def test_the_command_and_the_job_file(cli, rng, tmp_path):
     )
     assert cli("run", "job.yaml")[0] == 0
     assert_same_values(open_result("i"), influence(matrix, values, of="a", fraction=0.5, k=2))
+
+
+def test_with_nothing_to_penalise_the_intercept_is_the_mean(rng):
+    result = sensitivity(
+        np.ones((8, 1)), rng.normal(size=8), of="intercept", alpha=1, wrt="targets"
+    )
+    assert_close(result.d_targets[0], np.full(8, 1 / 8), 1e-12)

@@ -47,7 +47,7 @@ def point_at(
     rates, loadings = rates[:, None], loadings[:, None]
     gain = 1 / (1 + rates * np.minimum(alpha, 1e25))
     if fraction is None:
-        return Point(z, alpha, gain, 0 * gain[0], 0 * gain[0], loadings * gain)
+        return Point(z, alpha, gain, np.zeros_like(alpha), np.zeros_like(alpha), loadings * gain)
     pulled = rates * z * gain
     stiffness = np.einsum("mt,mt,mt->t", pulled, pulled, gain)
     drag = ratio(
