@@ -3,10 +3,12 @@
 It needs Linux, 15 GB of disk, and MinIO on the PATH.
 """
 
+import os
 import shutil
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -65,22 +67,28 @@ def ten_million(folder: Path) -> None:
     print_row(work, "10 × the time at 1 million", seconds[10], 10 * seconds[1], 1 / 1.15)
 
 
+def pin_to(core: int) -> None:
+    for thread in psutil.Process().threads():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, {core})
+
+
 def second_worker(folder: Path) -> None:
     design, chunk = regression(1000, 500, 2000, "float32")
     repeated(folder / "y.zarr", chunk, 150, compressors=None)
-    seconds = {}
+    job, seconds = partial(fracdask.fit_cv, design, folder / "y.zarr", cv=10), {}
     for workers in (1, 2):
-        with fracdask.local_cluster(workers):
-            seconds[workers] = timed(
-                partial(fracdask.fit_cv, design, folder / "y.zarr", cv=10), folder / "out"
-            )
-    print_row(
-        "`fit_cv`, 10 folds, 1,000 × 500 × 300,000, two workers",
-        "one worker",
-        seconds[2],
-        seconds[1],
-        1.8,
-    )
+        with fracdask.local_cluster(workers) as client:
+            seconds["free", workers] = timed(job, folder / "out", repeats=2)
+            # Left free, a lone worker does its reading and writing on the other core.
+            for worker, core in zip(
+                client.nthreads(), sorted(os.sched_getaffinity(0)), strict=False
+            ):
+                client.run(pin_to, core, workers=[worker])
+            seconds["pinned", workers] = timed(job, folder / "out", repeats=2)
+    for kind in ("free", "pinned"):
+        work = f"`fit_cv`, 10 folds, 1,000 × 500 × 300,000, two workers, {kind}"
+        print_row(work, f"one worker, {kind}", seconds[kind, 2], seconds[kind, 1], 1.8)
 
 
 def latency(folder: Path) -> None:
