@@ -12,6 +12,7 @@ import xarray as xr
 from fracdask.design.checks import checked_matrix, real_array
 from fracdask.design.matrices import labelled_matrix
 from fracdask.digests import digest
+from fracdask.engine.array_reader import ArrayReader
 from fracdask.errors import InputError, a_few
 from fracdask.fitting import Fitting
 from fracdask.io.opening import open_targets
@@ -22,7 +23,7 @@ from fracdask.numerics.arrays import Array
 from fracdask.numerics.derivatives import Contrast, DesignTerms
 from fracdask.operations.model import Levels
 from fracdask.operations.sensitivity import Directional, Influence, Sensitivity
-from fracdask.predicting import ModelPart, match_targets
+from fracdask.predicting import match_targets
 
 SMALLER = 'Use wrt="targets", fewer `columns`, or fracdask.influence'
 
@@ -148,7 +149,7 @@ class Differentiating:
                 for key, value in job.attrs.items()
                 if key not in ("keep", f"{self.dim}s")
             },
-            model_parts=[ModelPart(np.broadcast_to(self.level, (1, job.targets)))],
+            model_parts=[ArrayReader(np.broadcast_to(self.level, (1, job.targets)))],
             condensable=False,
             smaller=SMALLER,
         )

@@ -40,7 +40,7 @@ from fracdask.numerics.arrays import result_dtype
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import OUTCOMES, Status, attributes_of
 from fracdask.results import open_result, presented
-from fracdask.routes import Condensed, Direct, FirstPass, Samples, Staged, prefers_sums
+from fracdask.routes import Condensed, Direct, FirstPass, Samples, Staged, prefers_sums, scratch_in
 from fracdask.units import size
 
 
@@ -162,7 +162,7 @@ class Prepared:
             )
         else:
             self.store.check_disk(plan.bytes_written, plan.scratch_bytes, self.job.smaller)
-        in_store = self.out is not None and (self.out.is_local or self.resources.on_cluster)
+        in_store = scratch_in(self.out, self.resources.on_cluster) is not None
         if plan.scratch_bytes and not in_store and plan.scratch_bytes > free_disk(folder):
             raise ResourceError(
                 f"The job needs {size(plan.scratch_bytes)} of scratch files, but {folder} has "
@@ -213,9 +213,7 @@ class Prepared:
         refuse = self.job.attrs.get("missing") == "raise"
         with Progress(self.run.progress) as progress, ExitStack() as stack:
             first_pass = FirstPass(runner, progress)
-            targets = self.route and stack.enter_context(
-                self.route.reader(first_pass, blocks, self.out)
-            )
+            targets = self.route and stack.enter_context(self.route.reader(first_pass, blocks))
             feed = Feed(tuple(self._readers(targets)), blocks, self.plan.depth, sink.durable)
             try:
                 totals = Executor(feed, sink, runner, progress, refuse).execute(self.operation)

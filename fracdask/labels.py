@@ -32,6 +32,11 @@ def is_positional(index: pd.Index) -> bool:
     return index.dtype.kind in "iu" and index.equals(pd.RangeIndex(len(index)))
 
 
+def counts_as_text(index: pd.Index) -> bool:
+    """Whether the labels are "0", "1", "2", ..., as AnnData and pandas' files write positions."""
+    return index[:1].tolist() == ["0"] and index.equals(pd.RangeIndex(len(index)).astype(str))
+
+
 def as_labels(index: pd.Index | None) -> pd.Index | None:
     """The index, unless it only counts the rows."""
     if index is None or (isinstance(index, pd.RangeIndex) and index.start == 0 and index.step == 1):

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from fracdask.design.design import Design, as_design
 from fracdask.design.encoding import Encoding
 from fracdask.design.matrices import LabelledMatrix
 from fracdask.digests import digest
-from fracdask.engine.protocols import Access, ReadLog
+from fracdask.engine.array_reader import ArrayReader
 from fracdask.errors import InputError, a_few
 from fracdask.io.columns import Columns
 from fracdask.io.formats.cf import coordinates_of
@@ -32,23 +32,6 @@ from fracdask.operations.predict import Predict
 from fracdask.operations.score import Score, scoring_geometry
 from fracdask.results import open_result
 from fracdask.routes import Samples
-
-
-@dataclass(frozen=True)
-class ModelPart:
-    """Reads a variable of a result, whose second axis is `target`."""
-
-    values: Any
-    shipped = True
-
-    @property
-    def access(self) -> Access:
-        lazy = hasattr(self.values, "chunksize")
-        per_target = self.values.nbytes // self.values.shape[1]
-        return Access(per_target, self.values.chunksize[1] if lazy else 1, copies=2 * lazy)
-
-    def read(self, span: slice, log: ReadLog) -> Any:
-        return self.values[:, span]
 
 
 class Model:
@@ -119,7 +102,7 @@ class Model:
             **self.design.describe(),
             **attrs,
         }
-        readers = [ModelPart(values) for values in arrays]
+        readers = [ArrayReader(values) for values in arrays]
         samples, locations = Samples(self.design.problem, []), self.locations
         return Job(
             build,

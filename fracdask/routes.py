@@ -74,9 +74,7 @@ class Direct:
         return np.prod(source.chunks, dtype=float) * 2 <= self.columns.samples * self.columns.slab
 
     @contextmanager
-    def reader(
-        self, first_pass: "FirstPass", blocks: Blocks, out: Location | None
-    ) -> Iterator[Reader]:
+    def reader(self, first_pass: "FirstPass", blocks: Blocks) -> Iterator[Reader]:
         yield self.columns
 
 
@@ -109,17 +107,25 @@ def _pieces(
     return Pieces.cut(columns, min(preferred, room / (resources.threads * PIECE_COPIES)), rows)
 
 
+def scratch_in(out: Location | None, on_cluster: bool) -> Location | None:
+    """The scratch folder inside `out`, or None where the temporary folder serves instead.
+
+    Inside `out`, every worker can reach the files, and the next run clears what a kill left.
+    """
+    return out / SCRATCH if out is not None and (out.is_local or on_cluster) else None
+
+
 class Staged(Direct):
     """The source is copied once to scratch files, from which each block is read."""
 
     name = "staged"
 
     def __init__(self, columns: Columns, resources: Resources, out: Location | None) -> None:
-        self.columns, self.on_cluster = columns, resources.on_cluster
+        self.columns, self.scratch = columns, scratch_in(out, resources.on_cluster)
         self.pieces = _pieces(columns, resources, usable(resources.memory))
         self.memory = self.pieces.piece_bytes * PIECE_COPIES * resources.threads
         self.access = staged_access(
-            self.pieces, self.on_cluster and out is not None and not out.is_local
+            self.pieces, self.scratch is not None and not self.scratch.is_local
         )
         self.scratch_bytes = self.access.bytes_per_target * columns.targets
         if self.pieces.piece_bytes * 2 > usable(resources.memory):
@@ -135,14 +141,10 @@ class Staged(Direct):
         )
 
     @contextmanager
-    def reader(
-        self, first_pass: FirstPass, blocks: Blocks, out: Location | None
-    ) -> Iterator[Reader]:
-        # Inside `out`, every worker can reach the files, and the next run clears what a kill left.
-        inside = out is not None and (out.is_local or self.on_cluster)
-        parent = out / SCRATCH if out is not None and inside else Location(tempfile.gettempdir())
+    def reader(self, first_pass: FirstPass, blocks: Blocks) -> Iterator[Reader]:
+        parent = self.scratch or Location(tempfile.gettempdir())
         name = f"fracdask-{uuid4().hex}"
-        if not inside:
+        if self.scratch is None:
             Path(parent.url, name).mkdir(mode=0o700)
         try:
             staging = Staging(self.pieces, parent / name, blocks)
@@ -218,9 +220,7 @@ class Condensed(Direct):
         return replace(plan, route=self.name, memory_per_worker=memory, bytes_read=read)
 
     @contextmanager
-    def reader(
-        self, first_pass: FirstPass, blocks: Blocks, out: Location | None
-    ) -> Iterator[Reader]:
+    def reader(self, first_pass: FirstPass, blocks: Blocks) -> Iterator[Reader]:
         rows = self.columns.rows
         design_row_of = np.arange(self.columns.samples) if rows is None else np.argsort(rows)
         work = Summing(

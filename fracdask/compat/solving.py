@@ -1,17 +1,17 @@
 """Run an operation for plain arrays: no labels, no store, and an error for NaN."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fracdask.design.checks import real_array
+from fracdask.engine.array_reader import ArrayReader
 from fracdask.engine.executor import Executor
 from fracdask.engine.memory_sink import MemorySink
 from fracdask.engine.plan import SMALL_JOB_FLOPS, Demand, Resources, make_plan
 from fracdask.engine.progress import Progress
-from fracdask.engine.protocols import Access, Blocks, ReadLog
+from fracdask.engine.protocols import Blocks
 from fracdask.engine.tasks import Feed, NonFiniteTargetError
 from fracdask.engine.threads import ThreadRunner, core_count
 from fracdask.errors import InputError
@@ -24,19 +24,6 @@ from fracdask.operations.model import Levels, checked_levels
 
 Build = Callable[[Problem, list[Split]], Operation]
 PACKAGE_FRACTIONS = np.arange(1, 11) / 10
-
-
-@dataclass(frozen=True)
-class _Matrix:
-    values: Array
-    shipped = True
-
-    @property
-    def access(self) -> Access:
-        return Access(len(self.values) * self.values.itemsize)
-
-    def read(self, span: slice, log: ReadLog) -> Array:
-        return self.values[:, span]
 
 
 def is_streamed(y: Any) -> bool:
@@ -74,7 +61,7 @@ def solve(
 
 
 def _in_memory(operation: Operation, y: Array) -> Outputs:
-    reader, cost = _Matrix(y.reshape(len(y), -1)), operation.cost
+    reader, cost = ArrayReader(y.reshape(len(y), -1)), operation.cost
     targets = reader.values.shape[1]
     threads = 1 if targets * cost.flops < SMALL_JOB_FLOPS else core_count()
     outputs = sum(variable.bytes_per_target for variable in operation.variables)

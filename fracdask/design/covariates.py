@@ -8,6 +8,7 @@ import pandas as pd
 
 from fracdask.design.matrices import read_file
 from fracdask.errors import InputError
+from fracdask.labels import counts_as_text
 from fracdask.tables.annotations import read_obs
 from fracdask.tables.columns import with_sample_labels
 
@@ -21,10 +22,8 @@ def covariate_table(table: Any) -> pd.DataFrame:
     if not isinstance(table, pd.DataFrame | dict) or not len(frame := pd.DataFrame(table)):
         raise InputError("A formula needs a table with rows: a DataFrame, a file or an AnnData.")
     frame = frame.rename(columns=str)
-    if frame.index[:1].tolist() == ["0"] and frame.index.equals(
-        pd.RangeIndex(len(frame)).astype(str)
-    ):
-        frame = frame.reset_index(drop=True)  # AnnData's default labels
+    if counts_as_text(frame.index):
+        frame = frame.reset_index(drop=True)
     return (
         frame
         if not isinstance(frame.index, pd.RangeIndex)

@@ -9,6 +9,7 @@ import pandas as pd
 from fracdask.io.formats.sparse import SparseSource
 from fracdask.io.location import Location
 from fracdask.io.source import Axes, Coordinate, Source
+from fracdask.labels import counts_as_text
 from fracdask.tables.annotations import read_frames
 from fracdask.tables.choosing import choose_variable
 
@@ -20,10 +21,7 @@ def is_anndata(group: Any) -> bool:
 def anndata_axes(obs_names: pd.Index, var: pd.DataFrame) -> Axes:
     coords = {str(name): Coordinate(("var",), column.to_numpy()) for name, column in var.items()}
     for dim, labels in (("obs", obs_names), ("var", var.index)):
-        # AnnData's default labels are the positions, as text.
-        counting = labels[:1].tolist() == ["0"] and labels.equals(
-            pd.RangeIndex(len(labels)).astype(str)
-        )
+        counting = counts_as_text(labels)
         coords[dim] = Coordinate((dim,), pd.RangeIndex(len(labels)) if counting else labels)
     return Axes(("obs", "var"), coords, sample_axis=0)
 

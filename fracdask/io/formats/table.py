@@ -13,7 +13,7 @@ from fracdask.errors import InputError
 from fracdask.extras import require
 from fracdask.io.location import Location
 from fracdask.io.source import ArraySource, Axes, Box, Coordinate, Source
-from fracdask.labels import as_labels
+from fracdask.labels import as_labels, counts_as_text
 from fracdask.numerics.arrays import Array
 from fracdask.tables.columns import annotation_names, is_numeric
 from fracdask.tables.reading import header_of, joined_text, row_index, sheets
@@ -82,7 +82,7 @@ def open_text(location: Location, listed: Collection[str]) -> tuple[Source, Axes
         else:
             labels = pd.Index([names[position] for position in numeric])
             annotations = {names[position]: cells for position, cells in columns.items()}
-            if labels.equals(pd.RangeIndex(len(labels)).astype(str)):
+            if counts_as_text(labels):
                 labels = pd.RangeIndex(len(labels))
             if "" in annotations:
                 index = row_index(annotations.pop(""))
