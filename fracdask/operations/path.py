@@ -19,7 +19,7 @@ from fracdask.numerics.ridge import FLOAT32_CONDITION_LIMIT, Projected, RidgeKer
 from fracdask.operations.base import Cost, Operation, Outputs, tile_width, tiles
 from fracdask.operations.gaps import by_pattern
 from fracdask.operations.model import Levels
-from fracdask.operations.variables import Status, Variable
+from fracdask.operations.variables import STATUS, Status, Variable
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 FLOAT32_SMALLEST_FRACTION = 1e-6
@@ -93,7 +93,8 @@ class PathOperation(Operation):
         variables = self.variables
         own = {v.name: work(f"{name} {v.name}", v.shape(len(targets)), FLOAT64) for v in variables}
         yield own
-        for variable in variables:
+        # A pass for the tally leaves the other scratch as it found it.
+        for variable in [STATUS] if self.only_tallies else variables:
             out[variable.name][variable.at(targets)] = own[variable.name]
 
     def _refit_gaps(
