@@ -14,6 +14,7 @@ from fracdask.operations.model import checked_levels
 from fracdask.operations.variables import attributes_of
 
 PARTS = ("rotated", "eigenvalue", "coef_map")
+MEAN = "component_mean"
 BLOCK_BYTES = 2**23
 
 
@@ -32,6 +33,9 @@ def with_coefficients(result: xr.Dataset) -> xr.Dataset:
     alphas = alphas_of(result)
     coef = _coefficients(result, alphas.data if alphas.ndim == 2 else alphas.data[None])
     dims = (*alphas.dims, "regressor")
+    if MEAN not in result.coords:  # it spans all regressors, so it must outlast a selection
+        at_mean = result["coef_map"].variable * result["regressor_mean"].variable
+        result = result.assign_coords({MEAN: at_mean.sum("regressor")})
     return result.assign(coef=(dims, coef if alphas.ndim == 2 else coef[0], attributes_of("coef")))
 
 
@@ -47,7 +51,9 @@ def at_fractions(result: xr.Dataset, fractions: Any) -> xr.Dataset:
     alphas = rotated.T.map_blocks(
         _solve, eigenvalues, levels, chunks=chunks, meta=np.empty((0, 0), rotated.dtype)
     )
-    at_mean = (result["coef_map"] @ result["regressor_mean"]).to_numpy()[:, None]
+    if MEAN not in result.coords:  # opened by xarray alone
+        result = with_coefficients(result)
+    at_mean = result[MEAN].to_numpy()[:, None]
     intercept = result["target_mean"].data - _coefficients(result, alphas, at_mean)[..., 0]
     kept = result[[*PARTS, "target_mean", "regressor_mean", "status"]]
     sizes = ("fraction", "target")

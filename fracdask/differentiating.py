@@ -10,20 +10,23 @@ import pandas as pd
 import xarray as xr
 
 from fracdask.design.checks import checked_matrix, real_array
-from fracdask.design.matrices import labelled_matrix
+from fracdask.design.rows import Rows
 from fracdask.digests import digest
 from fracdask.engine.array_reader import ArrayReader
 from fracdask.errors import InputError, a_few
 from fracdask.fitting import Fitting
+from fracdask.io.layout import labelled
 from fracdask.io.opening import open_targets
 from fracdask.io.source import Coordinate
 from fracdask.jobs import Job
-from fracdask.labels import as_labels, positions
+from fracdask.labels import as_labels
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.derivatives import Contrast, DesignTerms
 from fracdask.operations.model import Levels
 from fracdask.operations.sensitivity import Directional, Influence, Sensitivity
-from fracdask.predicting import match_targets
+from fracdask.pairing.rule import Sides
+from fracdask.pairing.selections import find_values
+from fracdask.predicting import match_targets, sample_coordinates, shared_target_labels
 
 SMALLER = 'Use wrt="targets", fewer `columns`, or fracdask.influence'
 
@@ -63,17 +66,14 @@ class Differentiating:
             if f"best_{self.dim}" not in given:
                 raise InputError(f"A result given as `{self.dim}` must come from fit_cv.")
             given = given[f"best_{self.dim}"]
-        own = pd.Index(self.fitting.aligned.coords["target"].values)
+        own = self.fitting.aligned.coords["target"].values
+        if isinstance(given, pd.Series | Mapping):
+            given = xr.DataArray(pd.Series(given).rename_axis("target"))
         values = real_array(given, self.dim).astype(np.float64)
-        if (
-            isinstance(given, xr.DataArray)
-            and given.dims == ("target",)
-            and as_labels(own) is not None
-            and as_labels(given.get_index("target")) is not None
-        ):
-            order = positions(
-                own, given.get_index("target"), "target", ("the targets", self.dim), True
-            )
+        if isinstance(given, xr.DataArray) and given.ndim == 1 and given.dims[0] in given.indexes:
+            labels = given.rename({given.dims[0]: "target"})["target"]
+            found, wanted = shared_target_labels(labels, self.fitting.aligned)
+            order = find_values(wanted, found, Sides("the targets", f"`{self.dim}`", "target"))
             values = values if order is None else values[order]
         if values.shape not in ((), (len(own),)):
             raise InputError(
@@ -96,6 +96,13 @@ class Differentiating:
         if not np.isfinite([*weights, offset]).all() or not (weights.any() or offset):
             raise InputError("`of` must have finite weights, not all of them 0.")
         return weights, offset
+
+    def rows(self) -> Rows:
+        """The design's rows, for pairing a direction with them."""
+        rows = self.design.rows.copy()
+        rows.labels = replace(rows.labels, used=frozenset(self.design.regressors))
+        rows.companions = [*rows.companions, *self.fitting.aligned.companions]
+        return rows
 
     def chain(self, index: int) -> Array:
         assert self.design.encoding is not None
@@ -133,12 +140,7 @@ class Differentiating:
         }
         held = str(self.level[0]) if len(self.level) == 1 else digest(self.level)
         job = self.fitting.job(name, build, [], of=str(of), **{self.dim: held}, **options)
-        labels = self.design.samples
-        coords = {
-            "sample": Coordinate(
-                ("sample",), pd.RangeIndex(self.design.shape[0]) if labels is None else labels
-            )
-        }
+        coords = sample_coordinates(self.design)
         if regressors is not None:
             coords["regressor"] = Coordinate(("regressor",), regressors)
         return replace(
@@ -179,7 +181,7 @@ def sensitivity_job(design: Any, targets: Any, *, wrt: Any, columns: Any, **comm
         chain, moved = None, np.isin(np.arange(setup.design.shape[1]), chosen)
         if setup.design.encoding is not None and len(chosen):
             chain = np.array([setup.chain(index) for index in chosen])
-            moved = chain.any(axis=(0, 1))
+            moved = np.asarray(chain.any(axis=(0, 1)))
         fields = setup.fields(moved if len(chosen) else None)
         return Sensitivity(**fields, with_targets="targets" in parts, columns=chosen, chain=chain)
 
@@ -201,7 +203,7 @@ def directional_job(
 
     def build(_: Any) -> Directional:
         return Directional(
-            **setup.fields(None if direction is None else direction.any(axis=0)),
+            **setup.fields(None if direction is None else np.any(direction, axis=0)),
             direction=direction,
         )
 
@@ -209,10 +211,8 @@ def directional_job(
     if d_targets is None:
         return job
     opened = open_targets(d_targets, storage_options=common["storage_options"])
-    change = match_targets(
-        pd.Index(job.coords["target"].values),
-        opened.align(setup.design.shape[0], setup.design.samples),
-    )
+    own = labelled(setup.fitting.aligned.coords, {})["target"]
+    change = match_targets(own, opened.align(setup.rows()), "the targets")
     return replace(
         job,
         model_parts=[*job.model_parts, change],
@@ -222,7 +222,7 @@ def directional_job(
 
 
 def _design_direction(setup: Differentiating, d_design: Any) -> Array:
-    given = labelled_matrix(d_design, "d_design")
+    given = setup.rows().matrix(d_design, "d_design")
     values, samples = checked_matrix(given.values, "d_design", None)[0], setup.design.shape[0]
     names = setup.names if as_labels(given.columns) is None else given.columns
     if names is None or values.shape != (samples, len(names)):

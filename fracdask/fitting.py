@@ -7,7 +7,6 @@ import numpy as np
 
 from fracdask.design.checks import checked_flag
 from fracdask.design.design import Design, as_design
-from fracdask.design.matrices import vector
 from fracdask.design.splits import checked_splits
 from fracdask.digests import digest
 from fracdask.engine.workers import check_memory
@@ -42,6 +41,7 @@ class Fitting:
         keep: str,
         missing: str,
         storage_options: Any,
+        groups: Any = None,
     ) -> None:
         self.levels = levels
         self.model = {
@@ -58,9 +58,12 @@ class Fitting:
             raise InputError(
                 'The lasso has no rotated solution for keep="compact". Use keep="coef".'
             )
-        self.design: Design = as_design(design)
+        given = as_design(design)
+        rows = given.rows.copy()
+        self.groups = rows.vector(groups, "groups", are_labels=True)
         self.targets = open_targets(targets, storage_options=storage_options)
-        self.aligned = self.targets.align(self.design.shape[0], self.design.samples)
+        self.aligned = self.targets.align(rows)
+        self.design: Design = given.with_rows(rows)
 
     def shared_fields(self, problem: Problem) -> dict[str, Any]:
         """The fields of a `PathOperation`. This factors the design, or its condensed rows."""
@@ -69,13 +72,14 @@ class Fitting:
                 40 * problem.matrix.shape[1] ** 2, "The lasso's matrices", "Use fewer regressors"
             )
         check_memory(48 * problem.matrix.size, "Factoring the design", "Use fewer regressors")
+        stored = self.aligned.columns.source.dtype
         return {
             "factors": self.design.factors if problem is self.design.problem else factor(problem),
             "lasso": LassoSystem.of(problem) if self.model["penalty"] == "lasso" else None,
             "levels": self.levels,
             "keep": self.model["keep"],
-            "dtype": result_dtype(self.targets.dtype),
-            "precision": precision_of(self.targets.dtype),
+            "dtype": result_dtype(stored),
+            "precision": precision_of(stored),
             "problem": problem if self.model["missing"] == "drop" else None,
         }
 
@@ -95,7 +99,7 @@ class Fitting:
             **self.model,
             **options,
             **self.design.describe(),
-            **targets.describe(self.aligned),
+            **self.aligned.attrs,
         }
         return Job(
             build,
@@ -155,9 +159,9 @@ def fit_cv_job(
     levels = checked_levels(
         fractions, alphas, DEFAULT_FRACTIONS if per_target else SHARED_FRACTIONS
     )
-    fitting = Fitting(design, targets, levels, **model)
+    fitting = Fitting(design, targets, levels, **model, groups=groups)
     problem = fitting.design.problem
-    splits = checked_splits(cv, vector(groups, "groups"), problem, scoring)
+    splits = checked_splits(cv, fitting.groups, problem, scoring)
     method, listed = (splits, []) if isinstance(splits, str) else ("folds", splits)
     is_lasso = model["penalty"] == "lasso"
     if is_lasso and method != "folds":

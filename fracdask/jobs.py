@@ -68,7 +68,7 @@ class Job:
     @property
     def fingerprint(self) -> str:
         labels = {
-            name: len(c.values) if isinstance(c.values, pd.RangeIndex) else np.asarray(c.values)
+            name: repr(c.values) if isinstance(c.values, pd.RangeIndex) else np.asarray(c.values)
             for name, c in self.coords.items()
         }
         return digest(__version__, dict(self.attrs), labels, dict(self.coords["target"].attrs))

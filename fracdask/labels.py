@@ -1,31 +1,58 @@
-"""Labels along an axis, and matching one list of them to another."""
+"""Labels along an axis, in the forms that a result can hold."""
+
+import datetime
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fracdask.errors import InputError, a_few
 from fracdask.numerics.arrays import Array
 
 
 def flat_index(index: pd.Index) -> pd.Index:
-    """An index of numbers, dates or text, which a result can store."""
+    """An index of numbers, dates or text, without a name."""
     if isinstance(index, pd.MultiIndex):
         return pd.Index(["_".join(map(str, levels)) for levels in index], dtype=object)
-    if isinstance(index, pd.RangeIndex):
+    if isinstance(index, pd.RangeIndex) or is_dates(index):
         return index.rename(None)
+    if isinstance(index, pd.CategoricalIndex) and not index.hasnans:
+        return flat_index(index.categories.take(index.codes))
+    if index.dtype.kind in "iuf" and index.hasnans:  # pandas' own types have a mark of their own
+        return pd.Index(index.to_numpy(np.float64, na_value=np.nan))
     return pd.Index(values := storable(index.to_numpy()), dtype=values.dtype)
+
+
+def is_dates(labels: Any) -> bool:
+    """Timestamps, periods, Python's dates, or those of another calendar."""
+    if labels.dtype.kind == "M" or isinstance(labels.dtype, pd.PeriodDtype):
+        return True
+    if labels.dtype != object or not labels.size:
+        return False
+    flat = np.asarray(labels).ravel()
+    first = flat[0]
+    is_date = type(first) is datetime.date or hasattr(first, "calendar")
+    return is_date and all(type(label) is type(first) for label in flat)
 
 
 def storable(values: Array) -> Array:
     """Numbers and dates as they are, and anything else as Python strings."""
-    if values.dtype.kind in "biufmM":
+    if values.dtype.kind in "biufm" or is_dates(values):
         return values
-    if values.dtype.kind == "S":
-        values = np.char.decode(values, errors="replace")
+    if values.dtype == object and pd.api.types.infer_dtype(values, skipna=False) == "integer":
+        return pd.to_numeric(values.ravel()).reshape(values.shape)
+    return as_text(values)
+
+
+def as_text(values: Array) -> Array:
+    """Python strings, with "" for a missing value."""
     text = values.astype(object)
     if pd.api.types.infer_dtype(text, skipna=False) == "string":
         return text
-    return np.where(pd.isna(text), "", np.frompyfunc(str, 1, 1)(text))
+    return np.where(pd.isna(text), "", np.frompyfunc(_text, 1, 1)(text))
+
+
+def _text(label: object) -> str:
+    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
 
 
 def is_positional(index: pd.Index) -> bool:
@@ -39,52 +66,4 @@ def counts_as_text(index: pd.Index) -> bool:
 
 def as_labels(index: pd.Index | None) -> pd.Index | None:
     """The index, unless it only counts the rows."""
-    if index is None or (isinstance(index, pd.RangeIndex) and index.start == 0 and index.step == 1):
-        return None
-    return None if is_positional(index) else flat_index(index)
-
-
-def positions(
-    wanted: pd.Index,
-    found: pd.Index,
-    what: str,
-    sides: tuple[str, str],
-    spare_ok: bool = False,
-    hint: str = "",
-) -> Array | None:
-    """Where each wanted label is among the found ones; None if they are already in that order."""
-    wanted, found = _comparable(wanted, found)
-    if wanted.equals(found):
-        return None
-    for labels, side in zip((wanted, found), sides, strict=True):
-        if labels.has_duplicates:
-            raise InputError(
-                f"The {what} labels of {side} repeat ({a_few(labels[labels.duplicated()].unique())}"
-                "), and the two lists differ, so they cannot be matched. Make them unique."
-            )
-    problems = [
-        f"{len(extra)} in {here} but not in {there} ({a_few(extra)})"
-        for extra, here, there in (
-            (wanted[~wanted.isin(found)], *sides),
-            (found[:0] if spare_ok else found[~found.isin(wanted)], *reversed(sides)),
-        )
-        if len(extra)
-    ]
-    if problems:
-        raise InputError(
-            f"The {what} labels differ: {'; '.join(problems)}. Give both sides the same {what}s."
-            + hint
-        )
-    return found.get_indexer(wanted)
-
-
-def _comparable(first: pd.Index, second: pd.Index) -> tuple[pd.Index, pd.Index]:
-    """A label that is a number or a date on one side is often text on the other."""
-    if (first.dtype.kind == "O") == (second.dtype.kind == "O"):
-        return first, second
-    try:
-        if first.dtype.kind == "O":
-            return first.astype(second.dtype), second
-        return first, second.astype(first.dtype)
-    except (TypeError, ValueError):
-        return first.astype(str), second.astype(str)
+    return None if index is None or is_positional(index) else flat_index(index)

@@ -11,25 +11,28 @@ import pandas as pd
 import xarray as xr
 
 from fracdask.compact import alphas_of, is_compact
-from fracdask.design.covariates import covariate_table
+from fracdask.design.covariates import covariate_table, sheet_labels
 from fracdask.design.design import Design, as_design
 from fracdask.design.encoding import Encoding
 from fracdask.design.matrices import LabelledMatrix
 from fracdask.digests import digest
 from fracdask.engine.array_reader import ArrayReader
-from fracdask.errors import InputError, a_few
+from fracdask.errors import InputError
 from fracdask.io.columns import Columns
 from fracdask.io.formats.cf import coordinates_of
+from fracdask.io.grid import NUMBERED, coordinate_name, levels_of
 from fracdask.io.joining import same_geometry
 from fracdask.io.location import Location
 from fracdask.io.opening import open_targets
 from fracdask.io.source import Coordinate
 from fracdask.io.targets import Aligned
 from fracdask.jobs import Job
-from fracdask.labels import as_labels, positions
+from fracdask.labels import flat_index
 from fracdask.numerics.arrays import Array, precision_of
 from fracdask.operations.predict import Predict
 from fracdask.operations.score import Score, scoring_geometry
+from fracdask.pairing.rule import Sides
+from fracdask.pairing.selections import find_selection
 from fracdask.results import open_result
 from fracdask.routes import Samples
 
@@ -54,22 +57,12 @@ class Model:
             ..., "target", "component", "regressor", missing_dims="ignore"
         )
         self.level_dims = tuple(str(dim) for dim in self.result["intercept"].dims[:-1])
-        self.design = _encoded(design, result.attrs)
-        self.columns = self._match_regressors()
+        self.design = _encoded(design, result)
+        sides = Sides("the fit", "the new design", "regressor")
+        order = find_selection(result.indexes["regressor"], self.design.regressors, sides)
+        self.columns: Array | slice = slice(None) if order is None else order
         source = result.encoding.get("source")
         self.locations = [Location(source)] if source else []
-
-    def _match_regressors(self) -> Array | slice:
-        fitted, given = self.result.indexes["regressor"], self.design.regressors
-        if as_labels(fitted) is not None and as_labels(given) is not None:
-            order = positions(fitted, given, "regressor", ("the fit", "the new design"))
-            return slice(None) if order is None else order
-        if len(fitted) != len(given):
-            raise InputError(
-                f"The fit has {len(fitted)} regressors ({a_few(fitted)}), but the new design has "
-                f"{len(given)}. Give it the same regressors."
-            )
-        return slice(None)
 
     def fields(self, matrix: Array) -> dict[str, Any]:
         """The fields of an `ApplyModel` for a matrix with the new design's columns."""
@@ -115,47 +108,68 @@ class Model:
         )
 
 
-def _encoded(design: Any, attrs: Mapping[str, Any]) -> Design:
-    """New covariates take the fit's levels and centring, not their own."""
+def _encoded(design: Any, result: xr.Dataset) -> Design:
+    """The fit settles which columns are covariates. New ones take its levels and centring."""
     is_design = isinstance(design, Design)
-    if (
-        "encoding" not in attrs
-        or isinstance(design, np.ndarray)
-        or (is_design and design.covariates is None)
-    ):
-        return as_design(design)
+    is_matrix = isinstance(design, np.ndarray) or (is_design and design.covariates is None)
+    if "encoding" not in result.attrs or is_matrix:
+        return _without_keys(as_design(design), result)
+    encoding = Encoding.from_json(result.attrs["encoding"])
     if not is_design:
-        table = covariate_table(design)
-        design = Design(LabelledMatrix(np.zeros(len(table)), as_labels(table.index)))
-        design.covariates = table
-    return design.encoded_as(Encoding.from_json(attrs["encoding"]))
+        table = covariate_table(design, encoding.wanted)
+        labels, _ = sheet_labels(table, encoding.wanted.columns or (), False, None)
+        design = Design(LabelledMatrix(np.zeros(labels.size), labels))
+        design.covariates = table.frame
+    return design.encoded_as(encoding)
+
+
+def _without_keys(design: Design, result: xr.Dataset) -> Design:
+    fitted, rows = result.indexes["regressor"], design.rows.copy()
+    doubtful = [key.column for key in rows.labels.in_doubt()]
+    known = str(result.attrs.get("matched_by")).split(", ")
+    spare = design.regressors[~design.regressors.isin(fitted)]
+    if len(design.regressors) > len(fitted):
+        rows.learn([name for name in spare if name in known or name in doubtful])
+    rows.labels = replace(rows.labels, used=frozenset(design.regressors))
+    return design.with_rows(rows)
+
+
+def sample_coordinates(design: Design) -> dict[str, Coordinate]:
+    labels, main = design.samples, design.rows.labels.main
+    index = pd.RangeIndex(design.shape[0]) if labels is None else labels
+    levels = {} if main is None else levels_of(main.levels)
+    return {
+        "sample": Coordinate(("sample",), index),
+        **{
+            f"sample_{coordinate_name(name)}": Coordinate(("sample",), flat_index(values))
+            for name, values in levels.items()
+        },
+    }
 
 
 def predict_job(result: Any, design: Any, *, storage_options: Any) -> Job:
     model = Model(result, design, storage_options)
-    labels = model.design.samples
-    samples = Coordinate(
-        ("sample",), pd.RangeIndex(model.design.shape[0]) if labels is None else labels
-    )
     return model.job(
         "predict",
         lambda _: Predict(**model.fields(model.design.problem.matrix)),
-        {"sample": samples},
+        sample_coordinates(model.design),
     )
 
 
 def score_job(result: Any, design: Any, targets: Any, *, storage_options: Any) -> Job:
     model = Model(result, design, storage_options)
     opened = open_targets(targets, storage_options=storage_options)
-    aligned = opened.align(model.design.shape[0], model.design.samples)
+    aligned = opened.align(model.design.rows.copy())
     _check_same_grid(model.result["target"].attrs, aligned.coords["target"].attrs)
-    columns = match_targets(model.result.get_index("target"), aligned)
+    columns = match_targets(model.result["target"], aligned, "the result")
 
     def build(samples: Samples) -> Score:
         matrix, geometry = scoring_geometry(samples.problem)
-        return Score(**model.fields(matrix), **geometry, precision=precision_of(opened.dtype))
+        return Score(
+            **model.fields(matrix), **geometry, precision=precision_of(columns.source.dtype)
+        )
 
-    job = model.job("score", build, {}, **opened.describe(aligned))
+    job = model.job("score", build, {}, **aligned.attrs)
     return replace(
         job,
         aligned=aligned._replace(columns=columns),
@@ -181,22 +195,23 @@ def _check_same_grid(*attrs: Mapping[str, Any]) -> None:
             )
 
 
-def match_targets(fitted: pd.Index, aligned: Aligned) -> Columns:
-    """The new data's columns for the result's targets. It may have others besides."""
-    given, columns = aligned.coords["target"].values, aligned.columns
-    unlabelled = [as_labels(labels) is None for labels in (fitted, given)]
-    # Whole numbers against no labels are positions: those of a mask, or of a selection.
-    numbered = (
-        fitted.dtype.kind in "iu" and unlabelled == [False, True] and fitted.isin(given).all()
-    )
-    if any(unlabelled) and not numbered:
-        if len(fitted) != len(given):
-            raise InputError(
-                f"The result has {len(fitted):,} targets and the new data {len(given):,}, and they "
-                "are not both labelled. Give the same targets, or label them."
-            )
-        return columns
-    order = positions(fitted, given, "target", ("the result", "the new data"), spare_ok=True)
+def match_targets(fitted: xr.DataArray, aligned: Aligned, what: str) -> Columns:
+    """The new data's columns for a result's `target` coordinate. It may have others besides."""
+    wanted, given = shared_target_labels(fitted, aligned)
+    sides, columns = Sides(what, "the new data", "target"), aligned.columns
+    order = find_selection(wanted, given, sides, fitted.attrs.get(NUMBERED), spare_ok=True)
     if order is None:
         return columns
     return replace(columns, cells=order if columns.cells is None else columns.cells[order])
+
+
+def shared_target_labels(fitted: xr.DataArray, aligned: Aligned) -> tuple[pd.Index, pd.Index]:
+    """Numbers may be what a filter left of an index, so names that both sides have come first."""
+    ours, theirs = fitted.get_index("target"), aligned.coords["target"].values
+    if ours.dtype.kind in "iu" or theirs.dtype.kind in "iu":
+        for name in (name for name in aligned.coords if name in fitted.coords):
+            if fitted[name].dtype.kind in "OUT" and fitted[name].dims == ("target",):
+                names = pd.Index(fitted[name].to_numpy()), pd.Index(aligned.coords[name].values)
+                if names[0].is_unique and names[1].is_unique:
+                    return names
+    return ours, theirs

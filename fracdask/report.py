@@ -23,8 +23,8 @@ from fracdask.results import open_result
 TOP_TARGETS, MOST_ANNOTATIONS, LONGEST_TEXT = 15, 4, 200
 PILE_UP_SHARE = 0.2
 JOB_ATTRIBUTES = (
-    "operation targets samples formula penalty intercept standardize nuisance missing cv scoring "
-    "select per_target fracdask_version"
+    "operation targets samples matched_by formula penalty intercept standardize nuisance missing "
+    "cv scoring select per_target fracdask_version"
 )
 Picture = tuple[str, Callable[..., Any]]
 

@@ -12,6 +12,7 @@ from fracdask.errors import NotFoundError, StoreError
 from fracdask.io.block_store import RECEIPTS, receipted
 from fracdask.io.layout import FORMAT_VERSION, ROOT, Manifest, read_json
 from fracdask.io.location import Location
+from fracdask.io.stored_labels import with_restored_labels
 from fracdask.io.zarr_store import WatchedStore, WholeResultStore
 
 
@@ -70,7 +71,7 @@ def open_result(
     )
     if counted:
         result = result.assign_coords(target=("target", pd.RangeIndex(target["shape"][0]), attrs))
-    result = presented(result)
+    result = presented(with_restored_labels(result))
     result.encoding["source"] = str(location)
     return result
 

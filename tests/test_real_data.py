@@ -69,6 +69,15 @@ def test_airway_from_its_csv(cli, data):
     assert_close(gene.coef, Ridge(design).solve(counts[design.index], gene.alpha.item()), 1e-9)
 
 
+def test_a_shuffled_airway_sheet_gives_the_same_coefficients(cli, data):
+    sheet = data / "airway/samples.csv"
+    pd.read_csv(sheet).sample(frac=1, random_state=0).to_csv("shuffled.csv")
+    model = [data / "airway/counts.csv", "--formula", "~ dex + celltype", "--fractions", "0.5"]
+    assert "matched by id" in cli("fit", "shuffled.csv", *model, "--out", "shuffled.zarr")[1]
+    assert cli("fit", sheet, *model, "--out", "original.zarr")[0] == 0
+    assert_same_values(open_result("shuffled.zarr").coef, open_result("original.zarr").coef)
+
+
 def test_brauer_with_missing_values_equals_each_gene_alone(cli, data):
     path = data / "brauer2007/expression.csv"
     table = pd.read_csv(path)

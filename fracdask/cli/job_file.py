@@ -34,6 +34,7 @@ def _beside_job_file(text: str, info: ValidationInfo) -> str:
 
 
 Place = Annotated[str, AfterValidator(_beside_job_file)]
+SampleId = Literal[False] | str | list[str] | None
 Numbers = float | list[float]
 
 
@@ -66,6 +67,7 @@ class DesignSection(Section):
     sample_weight: Place | list[float] | None = None
     penalty_weights: list[float] | dict[str | int, float] | None = None
     tol: float | None = None
+    sample_id: SampleId = None
     runs: Place | list[int | str] | None = None
     lags: list[int] | None = None
     drift: int | None = None
@@ -75,6 +77,7 @@ class TargetsSection(Section):
     source: Place | list[Place]
     variable: str | None = None
     sample_dim: int | str | None = None
+    sample_id: SampleId = None
     mask: Place | None = None
     annotations: list[str] = []
     zscore: bool = False
@@ -211,7 +214,17 @@ def from_options(options: dict[str, Any]) -> JobFile:
         name: {key: given[key] for key in section.model_fields if key in given}
         for name, section in sections.items()
     }
+    if "sample_id" in options:
+        _place_sample_id(options["sample_id"], document)
     return _validated(document, "The options")
+
+
+def _place_sample_id(text: str, document: dict[str, dict[str, Any]]) -> None:
+    """One name is the design's, and the targets' key is then found by its values."""
+    for section, names in zip(("design", "targets"), (*text.split("=", 1), ""), strict=False):
+        if section in document:
+            chosen = False if names.lower() == "false" else names.split(",")
+            document[section]["sample_id"] = chosen if names else None
 
 
 def load_job_file(path: Path) -> JobFile:

@@ -42,6 +42,10 @@ SampleWeight = Annotated[
 Intercept = Annotated[bool, Option(help="Fit an unpenalised offset.")]
 VariableName = Annotated[str | None, Option(help="The array to use, in a file with several.")]
 SampleDim = Annotated[str | None, Option(help="The name or number of the sample axis.")]
+SampleId = Annotated[
+    str | None,
+    Option(help="The column that labels the samples, or DESIGN_COLUMN=TARGETS_COLUMN, or false."),
+]
 Workers = Annotated[int | None, Option(min=1, help="Start this many local worker processes.")]
 Address = Annotated[str | None, Option(help="The address of a Dask scheduler.")]
 Memory = Annotated[str | None, Option(help="The budget of each worker, such as 2GB.")]
@@ -111,6 +115,7 @@ def fit(
     sample_dim: SampleDim = None,
     mask: Mask = None,
     annotations: Annotations = None,
+    sample_id: SampleId = None,
     runs: Runs = None,
     lags: Lags = None,
     drift: Drift = None,
@@ -132,6 +137,7 @@ def predict(
     result: ResultPath,
     design: DesignPath,
     out: Out,
+    sample_id: SampleId = None,
     runs: Runs = None,
     lags: Lags = None,
     export: Exports = None,
@@ -159,6 +165,7 @@ def score(
     sample_dim: SampleDim = None,
     mask: Mask = None,
     annotations: Annotations = None,
+    sample_id: SampleId = None,
     runs: Runs = None,
     lags: Lags = None,
     drift: Drift = None,
@@ -198,6 +205,7 @@ def sensitivity(
     sample_dim: SampleDim = None,
     mask: Mask = None,
     annotations: Annotations = None,
+    sample_id: SampleId = None,
     runs: Runs = None,
     lags: Lags = None,
     drift: Drift = None,

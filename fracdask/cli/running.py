@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from fracdask.api import dry_run, fit, fit_cv, influence, predict, score, sensitivity
-from fracdask.cli.job_file import ClusterSection, JobFile, RunSection
+from fracdask.cli.job_file import ClusterSection, DesignSection, JobFile, RunSection
 from fracdask.cli.summary import closing_summary
 from fracdask.design.design import Design
 from fracdask.design.runs import drift, lagged, rows_of_runs
@@ -79,20 +80,36 @@ def _design(job: JobFile, targets: Targets | None) -> Design:
     make: Any = (
         Design if formula is None else partial(Design.from_formula, formula, props=section.props)
     )
-    matrix: Any = section.matrix
-    if section.lags is not None or section.drift is not None:
-        plain, runs = make(matrix, nuisance=section.nuisance), section.runs
-        if runs is None:
-            samples = plain.shape[0]
-            runs = (
-                [1] * samples if targets is None else targets.runs(samples, plain.samples).tolist()
-            )
-        rows_of_runs(runs, plain.shape[0])
-        if section.lags is not None:
-            matrix = lagged(matrix, section.lags, runs)
-        if section.drift is not None:
-            options["nuisance"] = np.hstack([plain.problem.nuisance, drift(runs, section.drift)])
-    return make(matrix, **options)
+    design: Design = make(section.matrix, **options) if section.lags is None else _plain(section)
+    if section.lags is None and section.drift is None:
+        return design
+    # The key is settled first, so that it is neither lagged nor lost.
+    rows = design.rows.copy()
+    runs = rows.vector(section.runs, "runs", are_labels=True)
+    if targets is not None:
+        items = targets.align(rows).items
+        runs = items if runs is None else runs
+    design = design.with_rows(rows)
+    runs = np.ones(design.shape[0], int) if runs is None else runs
+    rows_of_runs(runs, design.shape[0])
+    if section.lags is not None:
+        delayed = lagged(design.to_matrix(), section.lags, runs)
+        given = {"nuisance": design.problem.nuisance, "sample_weight": design.problem.weights}
+        options |= given | {"sample_id": False}
+        design = Design(delayed, **options)
+        design.rows = replace(rows, labels=rows.labels.only_using(()), key_columns=())
+    if section.drift is not None:
+        design = design.with_nuisance(drift(runs, section.drift).to_numpy())
+    return design
+
+
+def _plain(section: DesignSection) -> Design:
+    return Design(
+        section.matrix,
+        nuisance=section.nuisance,
+        sample_weight=section.sample_weight,
+        sample_id=section.sample_id,
+    )
 
 
 def _expected(cluster: ClusterSection) -> Resources:

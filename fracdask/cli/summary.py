@@ -9,6 +9,7 @@ import xarray as xr
 
 from fracdask.io.location import Location
 from fracdask.operations.variables import DESCRIPTIONS, OUTCOMES
+from fracdask.pairing.rule import POSITION
 from fracdask.results import how_far, state_of
 from fracdask.units import size
 
@@ -41,10 +42,18 @@ def _outcome(attrs: Mapping[str, Any]) -> dict[str, str]:
     absent = attrs.get("absent_chunks")
     return {
         "Design": design or "",
+        "Samples": _matching(attrs.get("matched_by")),
+        "Left out": attrs.get("totals_left_out", ""),
         "Collinear": attrs.get("collinear_regressors", ""),
         "Status": ", ".join(f"{count:,} {name}" for name, count in counts.items() if count),
         "Absent": f"{absent:,} input chunks were read as the fill value" if absent else "",
     }
+
+
+def _matching(key: str | None) -> str:
+    if key == POSITION:
+        return "paired by position, not by label"
+    return f"matched by {key}" if key else ""
 
 
 def closing_summary(

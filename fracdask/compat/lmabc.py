@@ -7,8 +7,7 @@ import numpy as np
 import xarray as xr
 
 from fracdask.api import fit, fit_cv
-from fracdask.design.covariates import covariate_table
-from fracdask.design.design import Design
+from fracdask.design.design import Design, formula_table
 from fracdask.design.encoding import numeric_values
 from fracdask.design.formula import parse
 from fracdask.design.splits import checked_splits
@@ -49,12 +48,12 @@ def cv_penlmabc(
             and each other column's standard deviation (lasso) or variance (ridge).
         random_state: Seeds the folds.
     """
-    penalty, table = checked_choice(type, "type", "lasso", "ridge"), covariate_table(data)
-    response = parse(formula, list(table.columns)).response
+    penalty, table = checked_choice(type, "type", "lasso", "ridge"), formula_table(formula, data)
+    response = parse(formula, list(table.frame.columns)).response
     if response is None:
         raise InputError('The formula needs a response, as in "y ~ age * sex".')
     y, design = (
-        numeric_values(table, response),
+        numeric_values(table.frame, response),
         _design(formula, table, props, penalty, penalty_weights),
     )
     if folds is None:

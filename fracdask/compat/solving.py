@@ -81,11 +81,13 @@ def _in_memory(operation: Operation, y: Array) -> Outputs:
 def _stream(
     build: Build, problem: Problem, y: Any, splits: list[Split], condensable: bool
 ) -> Outputs:
+    from fracdask.design.rows import Rows
     from fracdask.io.opening import open_targets
     from fracdask.jobs import Job, Run, run_job
+    from fracdask.pairing.keys import Labels
     from fracdask.routes import Samples
 
-    aligned = open_targets(y, sample_dim=0).align(len(problem.matrix), None)
+    aligned = open_targets(y, sample_dim=0).align(Rows(Labels(len(problem.matrix))))
     job = Job(
         lambda samples: build(samples.problem, samples.splits),
         Samples(problem, splits),

@@ -1,31 +1,53 @@
 """The table that a formula's covariates come from."""
 
 import os
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from fracdask.design.matrices import read_file
+from fracdask.design.matrices import may_be_covariate, open_table
 from fracdask.errors import InputError
-from fracdask.labels import counts_as_text
+from fracdask.pairing.keys import DataColumns, Labels, Role, SampleId, id_names
+from fracdask.pairing.names import says_id
 from fracdask.tables.annotations import read_obs
-from fracdask.tables.columns import with_sample_labels
+from fracdask.tables.columns import descriptive_keys
+from fracdask.tables.frames import Table
+from fracdask.tables.reading import Wanted
 
 
-def covariate_table(table: Any) -> pd.DataFrame:
-    """A DataFrame, a file, a dict of columns, or an AnnData's `obs`."""
-    if isinstance(table, str | os.PathLike):
-        is_anndata = Path(table).suffix.lower() in (".h5ad", ".zarr")
-        table = read_obs(Path(table).expanduser()) if is_anndata else read_file(table)
-    table = getattr(table, "obs", table) if not isinstance(table, pd.DataFrame) else table
-    if not isinstance(table, pd.DataFrame | dict) or not len(frame := pd.DataFrame(table)):
+def covariate_table(source: Any, wanted: Wanted | None = None) -> Table:
+    """A data frame, a file, a dict of columns, or an AnnData's `obs`."""
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".h5ad", ".zarr"):
+        source = read_obs(Path(source).expanduser())
+    if hasattr(source, "obs_names"):
+        source = source.obs
+    if isinstance(source, dict):
+        source = pd.DataFrame(source)
+    table = source if isinstance(source, Table) else open_table(source, wanted)
+    if not isinstance(table, Table) or not len(table.frame):
         raise InputError("A formula needs a table with rows: a DataFrame, a file or an AnnData.")
-    frame = frame.rename(columns=str)
-    if counts_as_text(frame.index):
-        frame = frame.reset_index(drop=True)
-    return (
-        frame
-        if not isinstance(frame.index, pd.RangeIndex)
-        else frame.set_axis(with_sample_labels(frame).index)
-    )
+    return table._replace(frame=table.frame.rename(columns=str))
+
+
+def sheet_labels(
+    table: Table, named: Collection[str], dot: bool, sample_id: SampleId
+) -> tuple[Labels, list[str]]:
+    """The keys of a sheet, and the columns that a dot stands for. The formula has `named` some."""
+    frame, keys, doubtful, labelling = table.frame, [], [], set(id_names(sample_id))
+    described = descriptive_keys(frame)
+    for position, key in described.items():
+        distinct = key.values.is_unique or says_id(key.column)
+        is_label = key.role is Role.ROW_NUMBERS or (key.role is Role.LABEL and distinct)
+        if key.column in named or (dot and not is_label):
+            key = replace(key, role=Role.USED)
+        elif dot:
+            labelling.add(key.column)
+            doubtful += [key] if may_be_covariate(position, key) else []
+        keys.append(key)
+    numbers = frame.iloc[:, [p for p in range(frame.shape[1]) if p not in described]]
+    data = DataColumns.of(numbers, Role.DATA if dot else Role.NOTE)
+    labels = Labels(len(frame), [*table.keys, *keys], data, frozenset(named), doubtful)
+    return labels, [name for name in frame.columns if name not in labelling]

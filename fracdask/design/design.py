@@ -1,22 +1,26 @@
 """The design: a labelled matrix, and the options that say how it is penalised."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from copy import copy
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fracdask.design.checks import checked_problem
-from fracdask.design.covariates import covariate_table
+from fracdask.design.covariates import covariate_table, sheet_labels
 from fracdask.design.encoding import Encoding
-from fracdask.design.formula import parse
-from fracdask.design.matrices import LabelledMatrix, labelled_matrix, vector
+from fracdask.design.formula import AS_FACTOR, mentions, parse
+from fracdask.design.matrices import LabelledMatrix, labelled_matrix
+from fracdask.design.rows import Rows, rows_of
 from fracdask.digests import digest
 from fracdask.errors import InputError, a_few
-from fracdask.labels import as_labels, flat_index
+from fracdask.labels import flat_index, is_positional
 from fracdask.numerics.factors import Factors, factor
+from fracdask.pairing.keys import SampleId
+from fracdask.tables.frames import Table
+from fracdask.tables.reading import Wanted
 
 
 class Design:
@@ -31,11 +35,14 @@ class Design:
         penalty_weights: One weight for each column, in order or by name. 0 means unpenalised.
         tol: Singular values below `tol` × the largest count as zero. By default, the directions
             that are only rounding in the matrix's own precision do.
+        sample_id: The column or coordinate that labels the samples, or several that do together.
+            By default it is found by its values. False pairs rows by position.
     """
 
     formula: str | None = None
     encoding: Encoding | None = None
     covariates: pd.DataFrame | None = None
+    _recipe: "_Recipe | None" = None
 
     def __init__(
         self,
@@ -47,32 +54,32 @@ class Design:
         sample_weight: Any = None,
         penalty_weights: Any = None,
         tol: float | None = None,
+        sample_id: SampleId = None,
     ) -> None:
-        given = labelled_matrix(matrix, "design")
-        confounds = labelled_matrix(nuisance, "nuisance")
+        given = labelled_matrix(matrix, "design", sample_id)
+        self.rows = rows_of(given, sample_id)
+        confounds = self.rows.matrix(nuisance, "nuisance")
+        weights = self.rows.vector(sample_weight, "sample_weight")
+        given = given.without(self.rows.key_columns)
         if given.columns is not None and given.columns.has_duplicates:
             repeated = given.columns[given.columns.duplicated()].unique()
             raise InputError(
                 f"The design has several columns named {a_few(repeated)}. Rename them."
             )
-        if isinstance(penalty_weights, pd.Series) and not isinstance(
-            penalty_weights.index, pd.RangeIndex
-        ):
-            penalty_weights = penalty_weights.to_dict()
         self.problem = checked_problem(
             given.values,
             intercept=intercept,
             standardize=standardize,
             nuisance=confounds.values,
-            sample_weight=vector(sample_weight, "sample_weight"),
-            penalty_weights=penalty_weights,
+            sample_weight=weights,
+            penalty_weights=_by_label(penalty_weights),
             tol=tol,
             names=None if given.columns is None else given.columns.tolist(),
             nuisance_names=None if confounds.columns is None else confounds.columns.tolist(),
             precision=max(given.precision, confounds.precision),
         )
-        self.samples = given.rows
         self.regressors = pd.RangeIndex(self.shape[1]) if given.columns is None else given.columns
+        self._factored: list[Factors] = []  # shared with the copies that jobs make
 
     @classmethod
     def from_formula(
@@ -87,6 +94,7 @@ class Design:
         sample_weight: Any = None,
         penalty_weights: Any = None,
         tol: float | None = None,
+        sample_id: SampleId = None,
     ) -> "Design":
         """A design with a column for every level, under abundance-based constraints.
 
@@ -96,52 +104,76 @@ class Design:
             props: The shares of each factor's levels, instead of those observed.
             penalty_weights: As in `Design`. A term's name stands for all its columns.
         """
-        covariates = covariate_table(table)
-        parsed = parse(formula, list(covariates.columns))
-        weights = checked_problem(
-            np.zeros(len(covariates)), sample_weight=vector(sample_weight, "sample_weight")
-        ).weights
-        encoding = Encoding.learn(parsed, covariates, props, weights)
-        matrix = encoding.matrix(covariates)
-        if isinstance(penalty_weights, Mapping):
-            terms = dict(zip(matrix.columns, encoding.term_names(), strict=True))
-            by_term = {
-                name: penalty_weights[term]
-                for name, term in terms.items()
-                if term in penalty_weights
-            }
-            penalty_weights = by_term | {
-                k: w for k, w in penalty_weights.items() if k not in terms.values()
-            }
-        design = cls(
-            LabelledMatrix(
-                matrix.to_numpy(),
-                as_labels(matrix.index),
-                flat_index(matrix.columns),
-                encoding.precision(covariates),
-            ),
-            intercept=intercept and parsed.intercept,
-            standardize=standardize,
-            nuisance=nuisance,
-            sample_weight=weights,
-            penalty_weights=penalty_weights,
-            tol=tol,
-        )
-        design.problem = replace(design.problem, constraints=encoding.constraints())
-        design.formula, design.encoding, design.covariates = formula, encoding, covariates
+        sheet = formula_table(formula, table)
+        named, has_dot = mentions(formula)
+        labels, others = sheet_labels(sheet, {c.column for c in named}, has_dot, sample_id)
+        rows = rows_of(LabelledMatrix(sheet.frame, labels), sample_id)
+        confounds = rows.matrix(nuisance, "nuisance")
+        weights = rows.vector(sample_weight, "sample_weight")
+        weights = checked_problem(np.zeros(labels.size), sample_weight=weights).weights
+
+        options = {
+            "intercept": intercept,
+            "standardize": standardize,
+            "nuisance": confounds._replace(rows=None),
+            "sample_weight": weights,
+            "tol": tol,
+        }
+        recipe = _Recipe(formula, sheet.frame, others, props, _by_label(penalty_weights), options)
+        design = recipe.without(rows.key_columns).design()
+        design.rows = rows
         return design
 
     def encoded_as(self, encoding: Encoding) -> "Design":
         """This formula design with a fit's own levels and centring, for predicting."""
         assert self.covariates is not None
         matrix, problem = encoding.matrix(self.covariates), self.problem
-        given = LabelledMatrix(matrix.to_numpy(), self.samples, flat_index(matrix.columns))
-        return Design(
-            given,
+        design = Design(
+            LabelledMatrix(matrix.to_numpy(), None, flat_index(matrix.columns)),
             intercept=problem.intercept,
             nuisance=problem.nuisance,
             sample_weight=problem.weights,
         )
+        used = frozenset(column for column, _ in encoding.covariates.values())
+        design.rows = replace(self.rows, labels=self.rows.labels.only_using(used))
+        return design
+
+    def with_rows(self, rows: Rows) -> "Design":
+        """This design, less any column that pairing has since shown to be its key."""
+        keys = [name for name in rows.key_columns if name not in self.rows.key_columns]
+        design = self._without(keys) if keys else copy(self)
+        design.rows = rows
+        return design
+
+    def _without(self, keys: Collection[Any]) -> "Design":
+        if self._recipe is not None:
+            return self._recipe.without(keys).design()
+        kept, problem = np.flatnonzero(~self.regressors.isin(keys)), self.problem
+        design = copy(self)
+        design.regressors, design._factored = self.regressors[kept], []
+        design.problem = replace(
+            problem,
+            matrix=np.ascontiguousarray(problem.matrix[:, kept]),
+            penalty_weights=problem.penalty_weights[kept],
+        )
+        return design
+
+    @property
+    def samples(self) -> pd.Index | None:
+        """The labels of the rows, if they have any."""
+        return self.rows.labels.index
+
+    def with_nuisance(self, more: np.ndarray) -> "Design":
+        """This design, with further nuisance in the order of its rows."""
+        design, nuisance = copy(self), np.hstack([self.problem.nuisance, more])
+        design.problem, design._factored = replace(self.problem, nuisance=nuisance), []
+        if self._recipe is not None:
+            options = self._recipe.options | {"nuisance": nuisance}
+            design._recipe = self._recipe._replace(options=options)
+        return design
+
+    def to_matrix(self) -> LabelledMatrix:
+        return LabelledMatrix(self.problem.matrix, None, self.regressors, self.problem.precision)
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.problem.matrix, self.samples, self.regressors)
@@ -161,9 +193,11 @@ class Design:
         samples, regressors = self.problem.matrix.shape
         return samples, regressors
 
-    @cached_property
+    @property
     def factors(self) -> Factors:
-        return factor(self.problem)
+        if not self._factored:
+            self._factored.append(factor(self.problem))
+        return self._factored[0]
 
     @property
     def rank(self) -> int:
@@ -202,6 +236,60 @@ class Design:
 
     def __repr__(self) -> str:
         return f"<Design: {self.shape[0]} samples × {self.shape[1]} regressors>"
+
+
+class _Recipe(NamedTuple):
+    """A formula's design is made again if a column that its dot took in proves to be the key."""
+
+    formula: str
+    table: pd.DataFrame
+    dot: list[str]
+    props: Any
+    penalty_weights: Any
+    options: dict[str, Any]
+
+    def without(self, keys: Collection[Any]) -> "_Recipe":
+        return self._replace(dot=[name for name in self.dot if name not in keys])
+
+    def design(self) -> Design:
+        parsed = parse(self.formula, self.dot)
+        encoding = Encoding.learn(parsed, self.table, self.props, self.options["sample_weight"])
+        matrix = encoding.matrix(self.table)
+        names = flat_index(matrix.columns)
+        design = Design(
+            LabelledMatrix(matrix.to_numpy(), None, names, encoding.precision(self.table)),
+            **self.options | {"intercept": self.options["intercept"] and parsed.intercept},
+            penalty_weights=_by_term(self.penalty_weights, names, encoding),
+        )
+        design.problem = replace(design.problem, constraints=encoding.constraints())
+        design.formula, design.encoding, design.covariates = self.formula, encoding, self.table
+        design._recipe = self
+        return design
+
+
+def formula_table(formula: str, table: Any) -> Table:
+    """Only the columns that the formula uses need be sound."""
+    named, has_dot = mentions(formula)
+    factors = [covariate.column for covariate in named if covariate.transform in AS_FACTOR]
+    columns = None if has_dot else [covariate.column for covariate in named]
+    return covariate_table(table, Wanted(columns, spelled=factors))
+
+
+def _by_label(weights: Any) -> Any:
+    if hasattr(weights, "to_series"):
+        weights = weights.to_series()
+    if isinstance(weights, pd.Series) and not is_positional(weights.index):
+        return weights.to_dict()
+    return weights
+
+
+def _by_term(weights: Any, names: pd.Index, encoding: Encoding) -> Any:
+    """A term's weight stands for each of its columns that has none of its own."""
+    if not isinstance(weights, Mapping):
+        return weights
+    terms = dict(zip(names, encoding.term_names(), strict=True))
+    of_terms = {name: weights[term] for name, term in terms.items() if term in weights}
+    return of_terms | {name: w for name, w in weights.items() if name not in terms.values()}
 
 
 def as_design(design: Any) -> Design:

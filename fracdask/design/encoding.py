@@ -3,6 +3,7 @@
 import difflib
 import json
 import math
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from itertools import product
@@ -15,6 +16,9 @@ from fracdask.design.formula import AS_FACTOR, TRANSFORMS, Covariate, Formula
 from fracdask.errors import InputError, a_few
 from fracdask.numerics.arrays import EPS64, Array, precision_of
 from fracdask.numerics.constraints import Constraints
+from fracdask.pairing.comparing import spelled
+from fracdask.tables.columns import first_non_number, is_mostly_numbers
+from fracdask.tables.reading import Wanted
 
 MOST_COLUMNS = 20_000
 
@@ -48,6 +52,17 @@ class Encoding:
             )
         given = _checked_props(props or {}, levels, covariates, terms)
         return cls({name: list(c) for name, c in covariates.items()}, terms, levels, means, given)
+
+    @property
+    def wanted(self) -> Wanted:
+        """How to read a new table, so that its levels are spelled as these are."""
+        columns = [column for column, _ in self.covariates.values()]
+        text = [
+            self.covariates[name][0]
+            for name, levels in self.levels.items()
+            if not all(map(_is_plain_number, levels))
+        ]
+        return Wanted(columns, text=text)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -98,7 +113,7 @@ class Encoding:
         if name in self.means:
             return numeric_values(table, covariate) - self.means[name]
         codes, found = pd.factorize(_column(table, covariate))
-        position = pd.Index(self.levels[name]).get_indexer([_level_name(level) for level in found])
+        position = pd.Index(self.levels[name]).get_indexer([spelled(level) for level in found])
         if (position < 0).any():
             raise InputError(
                 f"{name} has the level {a_few(found[position < 0])}, which the fit has not seen. "
@@ -150,6 +165,8 @@ def _column(table: pd.DataFrame, covariate: Covariate) -> pd.Series:
 
 def numeric_values(table: pd.DataFrame, covariate: Covariate) -> Array:
     column = _column(table, covariate)
+    if column.dtype == object and is_mostly_numbers(column):
+        column = pd.to_numeric(column, errors="coerce").pipe(lambda n: column if n.hasnans else n)
     if column.dtype.kind not in "biuf" or covariate.transform not in ("", *TRANSFORMS):
         raise InputError(
             f"{covariate.name} needs numbers, but column {covariate.column!r} holds {column.dtype}."
@@ -164,20 +181,19 @@ def numeric_values(table: pd.DataFrame, covariate: Covariate) -> Array:
     return values
 
 
-def _level_name(level: Any) -> str:
-    """4, 4.0 and "4" are one level, whichever way a file was read."""
-    return (
-        str(int(level))
-        if isinstance(level, float | np.floating) and float(level).is_integer()
-        else str(level)
-    )
+def _is_plain_number(level: str) -> bool:
+    try:
+        return spelled(float(level)) == level
+    except ValueError:
+        return False
 
 
 def _levels(column: pd.Series, explicit: bool) -> list[str]:
+    """4, 4.0 and "4" are one level, whichever way a file was read."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return [
-            _level_name(level) for level in column.cat.remove_unused_categories().cat.categories
-        ]
+        return [spelled(level) for level in column.cat.remove_unused_categories().cat.categories]
+    if column.dtype.kind == "c":
+        raise InputError(f"Column {column.name!r} is complex. Give real numbers.")
     if column.dtype.kind in "mM":
         if not explicit:
             raise InputError(
@@ -185,11 +201,36 @@ def _levels(column: pd.Series, explicit: bool) -> list[str]:
                 f"C({column.name})."
             )
         return [str(level) for level in sorted(column.unique())]
-    found = column.unique()
-    return [
-        _level_name(level)
-        for level in sorted(found, key=None if column.dtype.kind in "iuf" else str)
-    ]
+    if column.dtype.kind in "iuf":
+        return [spelled(level) for level in sorted(column.unique())]
+    if not explicit:
+        _refuse_text_among_numbers(column)
+    levels = list(dict.fromkeys(spelled(level) for level in sorted(column.unique(), key=str)))
+    _refuse_look_alikes(levels, column.name)
+    return levels
+
+
+def _refuse_text_among_numbers(column: pd.Series) -> None:
+    if is_mostly_numbers(column) and pd.to_numeric(column, errors="coerce").hasnans:
+        raise InputError(
+            f"Column {first_non_number(column)} (counting from 0), among numbers. Correct it or, "
+            f"if they are levels, write C({column.name})."
+        )
+
+
+def _refuse_look_alikes(levels: list[str], name: Any) -> None:
+    seen: dict[str, str] = {}
+    for level in levels:
+        plain = "".join(unicodedata.normalize("NFKC", level).casefold().split())
+        if (first := seen.setdefault(plain, level)) != level:
+            # Two forms of one accent look the same unless they are escaped.
+            looks_same = unicodedata.normalize("NFC", first) == unicodedata.normalize("NFC", level)
+            one, other = map(ascii if looks_same else repr, (first, level))
+            raise InputError(
+                f"Column {name!r} has the levels {one} and {other}, which differ only in "
+                "case, spacing or Unicode form. Spell them alike or, if they are two levels, "
+                "rename one or make the column categorical."
+            )
 
 
 def _checked_props(
@@ -211,7 +252,7 @@ def _checked_props(
             )
         own = levels[by_column[key]]
         given = (
-            {_level_name(level): share for level, share in shares.items()}
+            {spelled(level): share for level, share in shares.items()}
             if hasattr(shares, "items")
             else {}
         )

@@ -46,13 +46,14 @@ class Formula(NamedTuple):
     intercept: bool
 
 
+def mentions(text: str) -> tuple[list[Covariate], bool]:
+    """The covariates that a formula names, and whether it has a dot for all the others."""
+    tokens = _tokens(text)
+    return [token for token in tokens if isinstance(token, Covariate)], "." in tokens
+
+
 def parse(text: str, columns: list[str]) -> Formula:
     """`columns` are what a dot stands for, less the response."""
-    if not isinstance(text, str) or len(text) > LONGEST_FORMULA:
-        raise InputError(
-            f'The formula must be text of at most {LONGEST_FORMULA:,} characters, such as "~ '
-            'age * sex".'
-        )
     tokens, response = _tokens(text), None
     if "~" in tokens[:2]:
         if isinstance(tokens[0], Covariate):
@@ -80,6 +81,11 @@ def parse(text: str, columns: list[str]) -> Formula:
 
 
 def _tokens(text: str) -> list[Covariate | str]:
+    if not isinstance(text, str) or len(text) > LONGEST_FORMULA:
+        raise InputError(
+            f'The formula must be text of at most {LONGEST_FORMULA:,} characters, such as "~ '
+            'age * sex".'
+        )
     tokens: list[Covariate | str] = []
     position, end = 0, len(text.rstrip())
     while position < end:

@@ -1,105 +1,187 @@
-"""Take a matrix, and its labels, out of whatever holds it."""
+"""Take a matrix or a vector, and its labels, out of whatever holds it."""
 
 import os
-from pathlib import Path
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from fracdask.design.files import read_file
 from fracdask.errors import InputError, a_few
-from fracdask.labels import as_labels, flat_index
+from fracdask.labels import flat_index
 from fracdask.numerics.arrays import EPS64, precision_of
-from fracdask.tables import matlab
-from fracdask.tables.choosing import choose_variable
-from fracdask.tables.columns import is_numeric, looks_like_id, with_sample_labels
-from fracdask.tables.reading import read_table, reading
+from fracdask.pairing.keys import (
+    DataColumns,
+    Key,
+    Labels,
+    Role,
+    SampleId,
+    column_key,
+    id_names,
+    index_keys,
+)
+from fracdask.pairing.names import may_be_id, says_id
+from fracdask.tables.columns import descriptive_keys, first_non_number, is_mostly_numbers
+from fracdask.tables.frames import Table, as_table, is_numeric
+from fracdask.tables.reading import Wanted
 
 
 class LabelledMatrix(NamedTuple):
     values: Any
-    rows: pd.Index | None = None
+    rows: Labels | None = None
     columns: pd.Index | None = None
     precision: float = EPS64
 
+    def without(self, keys: Collection[Any]) -> "LabelledMatrix":
+        """The matrix once these columns have proved to be labels."""
+        if not keys:
+            return self
+        assert self.rows is not None
+        assert self.columns is not None
+        kept = np.flatnonzero(~self.columns.isin(keys))
+        return self._replace(
+            values=self.values[:, kept], rows=self.rows.promoted(keys), columns=self.columns[kept]
+        )
 
-def labelled_matrix(source: Any, what: str) -> LabelledMatrix:
+
+def open_table(source: Any, wanted: Wanted | None = None) -> Any:
+    """A `Table` if the source has labels, and otherwise the values."""
+    if isinstance(source, str | os.PathLike):
+        return read_file(source, wanted)
+    if hasattr(source, "data_vars"):
+        return _from_dataset(source)
+    if hasattr(source, "dims") and hasattr(source, "to_pandas") and len(source.dims) in (1, 2):
+        return _from_xarray(source)
+    return as_table(source) or source
+
+
+def _from_xarray(array: Any) -> Table:
+    if array.ndim == 2 and (array.dims[0] == "regressor" or array.dims[1] == "sample"):
+        array = array.T
+    return Table(pd.DataFrame(array.to_pandas()), _keys_along(array, array.dims[0]), picked=True)
+
+
+def _from_dataset(dataset: Any) -> Table:
+    dims = {variable.dims for variable in dataset.data_vars.values()}
+    if len(dims) != 1 or len(dim := dims.pop()) != 1:
+        raise InputError(
+            "A Dataset serves as a table only if all its variables lie along one dimension. "
+            "Select such variables, or give one DataArray."
+        )
+    columns = {name: variable.to_numpy() for name, variable in dataset.data_vars.items()}
+    return Table(pd.DataFrame(columns), _keys_along(dataset, dim[0]))
+
+
+def _keys_along(labelled: Any, dim: Any) -> list[Key]:
+    others = [
+        column_key(name, coordinate.to_index())
+        for name, coordinate in labelled.coords.items()
+        if coordinate.dims == (dim,) and name not in labelled.indexes
+    ]
+    return [*index_keys(labelled.indexes.get(dim)), *others]
+
+
+def labelled_matrix(source: Any, what: str, sample_id: SampleId = None) -> LabelledMatrix:
     if isinstance(source, LabelledMatrix):
         return source
-    if isinstance(source, str | os.PathLike):
-        source = read_file(source)
-    if hasattr(source, "dims") and hasattr(source, "to_pandas") and len(source.dims) in (1, 2):
-        source = _samples_first(source).to_pandas()
-    if isinstance(source, pd.Series):
-        source = source.to_frame()
-    return _from_frame(source, what) if isinstance(source, pd.DataFrame) else LabelledMatrix(source)
+    table = open_table(source)
+    if not isinstance(table, Table):
+        return LabelledMatrix(table)
+    frame, declared = table.frame, id_names(sample_id)
+    described = {} if table.picked or not len(frame) else descriptive_keys(frame)
+    for position, name in enumerate(frame.columns):
+        if str(name) in declared or (table.picked and not is_numeric(frame.dtypes.iloc[position])):
+            described[position] = column_key(name, frame.iloc[:, position])
+    _check_only_labels(frame, described, declared, what)
+
+    numbers = frame.iloc[:, ~np.isin(np.arange(frame.shape[1]), list(described))]
+    columns = flat_index(numbers.columns)
+    rows = Labels(
+        len(frame),
+        [*table.keys, *described.values()],
+        DataColumns.of(numbers.set_axis(columns, axis=1), Role.USED if table.picked else Role.DATA),
+        doubtful=[key for position, key in described.items() if may_be_covariate(position, key)],
+    )
+    return LabelledMatrix(_values(numbers), rows, columns, _precision(numbers))
 
 
-def vector(source: Any, what: str) -> Any:
-    """One value for each sample: a sequence, a file with one column, or "file:column"."""
-    if not isinstance(source, str | os.PathLike):
+def may_be_covariate(position: int, key: Key) -> bool:
+    """Dates among the regressors, and text with repeats, are labels only if they are the key."""
+    if key.role is not Role.LABEL or says_id(key.column):
+        return False
+    return not key.values.is_unique or (position > 0 and key.values.dtype.kind in "mM")
+
+
+def _check_only_labels(
+    frame: pd.DataFrame, described: Mapping[int, Key], declared: Collection[str], what: str
+) -> None:
+    """What is not fitted must be labels, or a covariate would be lost."""
+    text, ids = [], []
+    for position, key in described.items():
+        column = frame.iloc[:, position]
+        if str(key.column) in declared:
+            continue
+        if column.dtype.kind == "c":
+            raise InputError(f"The {what} must hold real numbers, but {key.title} is complex.")
+        if is_numeric(column.dtype) and key.role is Role.NOTE:
+            ids.append(key.column)
+        elif key.role is Role.NOTE or (is_mostly_numbers(column) and not may_be_id(key.column)):
+            text.append(column)
+    if text:
+        raise InputError(
+            f"The {what} has columns that are not numbers: {a_few(c.name for c in text)} "
+            f"({first_non_number(text[0])}). Correct, remove or encode them or, if they label "
+            "the samples, name them with `sample_id`."
+        )
+    if ids:
+        raise InputError(
+            f"Column {a_few(ids)} of the {what} looks like an ID, but repeats. Remove it, rename "
+            "it if it is a real covariate, or list all the key's columns in `sample_id`."
+        )
+
+
+def _values(numbers: pd.DataFrame) -> np.ndarray:
+    return numbers.to_numpy(np.float64, na_value=np.nan)
+
+
+def _precision(numbers: pd.DataFrame) -> float:
+    plain = (getattr(d, "numpy_dtype", getattr(d, "subtype", d)) for d in set(numbers.dtypes))
+    return max(map(precision_of, plain), default=EPS64)
+
+
+def labelled_vector(source: Any, what: str, are_labels: bool = False) -> LabelledMatrix:
+    """One value for each sample: a sequence, a series, a table, a file, or "file:column".
+
+    A table may have its key beside the values. Then `values` has both columns until it is paired.
+    """
+    if isinstance(source, LabelledMatrix):
         return source
-    table = pd.DataFrame(read_file(source))
-    if table.shape[1] != 1:
+    source = pd.Series(source) if isinstance(source, Mapping) else source
+    table = open_table(source, Wanted(spelled=are_labels))
+    if not isinstance(table, Table):
+        is_column = isinstance(source, str | os.PathLike) and table.ndim == 2
+        return LabelledMatrix(table[:, 0] if is_column and table.shape[1] == 1 else table)
+    frame = table.frame
+    described = descriptive_keys(frame) if frame.shape[1] > 1 else {}
+    keys = {position: key for position, key in described.items() if key.role is not Role.NOTE}
+    rest = frame.iloc[:, ~np.isin(np.arange(frame.shape[1]), list(keys))]
+    numbers = rest.loc[:, [is_numeric(dtype) for dtype in rest.dtypes]]
+    role = Role.USED if rest.shape[1] == 1 else Role.DATA
+    rows = Labels(len(frame), [*table.keys, *keys.values()], DataColumns.of(numbers, role))
+    if rest.shape[1] == 1 and not numbers.shape[1]:
+        own = replace(column_key(rest.columns[0], rest.iloc[:, 0]), role=Role.USED)
+        rows = replace(rows, keys=[*rows.keys, own])
+    return LabelledMatrix(rest.to_numpy(), rows, rest.columns)
+
+
+def only_column(given: LabelledMatrix, what: str) -> Any:
+    if given.columns is None:
+        return given.values
+    if len(given.columns) != 1:
         raise InputError(
-            f'For {what}, name one column as "{Path(source).name}:COLUMN". The file has '
-            f"{a_few(table.columns, 10)}."
+            f'For {what}, give one column, or name it as "FILE:COLUMN". The table has '
+            f"{a_few(given.columns, 10) or 'only labels'}."
         )
-    return table.iloc[:, 0].to_numpy()
-
-
-def read_file(source: str | os.PathLike[str]) -> Any:
-    """An array or a table. "file:a,b" picks columns of a table, or a variable of a MATLAB file."""
-    path, part = Path(source).expanduser(), None
-    if ":" in path.name and not path.exists():
-        name, _, part = path.name.partition(":")
-        path = path.with_name(name)
-    with reading(path):
-        if path.suffix.lower() == ".npy":
-            return np.load(path, mmap_mode="r", allow_pickle=False)
-        if path.suffix.lower() == ".mat":
-            with open(path, "rb") as file:
-                remedy = f'Name one as "{path.name}:NAME"'
-                return matlab.load(
-                    file, choose_variable(matlab.shapes_in(file), part, path, remedy)
-                )
-    table = read_table(path)
-    if part is None:
-        return table
-    wanted = [part] if part in table else [name.strip() for name in part.split(",")]
-    if unknown := [name for name in wanted if name not in table]:
-        raise InputError(
-            f"{path} has no column {a_few(unknown)}. It has {a_few(table.columns, 10)}."
-        )
-    return table[wanted].set_axis(with_sample_labels(table).index)
-
-
-def _samples_first(array: Any) -> Any:
-    if array.ndim == 2 and (array.dims[0] == "regressor" or array.dims[1] == "sample"):
-        return array.T
-    return array
-
-
-def _from_frame(frame: pd.DataFrame, what: str) -> LabelledMatrix:
-    frame = with_sample_labels(frame.infer_objects()) if len(frame) else frame
-    dtypes = set(frame.dtypes)
-    if not all(map(is_numeric, dtypes)):
-        text = frame.loc[:, [not is_numeric(dtype) for dtype in frame.dtypes]]
-        first = text.iloc[:, 0]
-        row = int(
-            np.argmax(pd.to_numeric(first.astype(str), errors="coerce").isna() & first.notna())
-        )
-        raise InputError(
-            f"The {what} has columns that are not numbers: {a_few(text.columns)} ({first.name!r} "
-            f"has {str(first.iloc[row])!r} in row {row}). Correct, remove or encode them. A "
-            "column of sample labels must have no repeats."
-        )
-    if ids := [name for name, column in frame.items() if looks_like_id(column)]:
-        raise InputError(
-            f"Column {a_few(ids)} of the {what} looks like an ID. Remove it, or rename it if it "
-            "is a real covariate. A column of sample labels must have no repeats."
-        )
-    precisions = [precision_of(getattr(dtype, "numpy_dtype", dtype)) for dtype in dtypes]
-    values = frame.to_numpy(np.float64, na_value=np.nan)
-    columns = flat_index(frame.columns)
-    return LabelledMatrix(values, as_labels(frame.index), columns, max(precisions, default=EPS64))
+    return pd.Series(given.values[:, 0]).infer_objects().to_numpy()

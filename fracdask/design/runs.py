@@ -7,14 +7,17 @@ import numpy as np
 import pandas as pd
 
 from fracdask.design.checks import checked_matrix
-from fracdask.design.matrices import labelled_matrix, vector
+from fracdask.design.matrices import labelled_matrix, labelled_vector, only_column
+from fracdask.design.rows import rows_of
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
+from fracdask.pairing.keys import SampleId
+from fracdask.pairing.rule import Pairing, refuse_doubt
 
 
 def rows_of_runs(runs: Any, samples: int | None = None) -> dict[Any, Array]:
     """The rows of each run, from one label for each sample."""
-    labels = np.asarray(vector(runs, "runs"))
+    labels = np.asarray(runs)
     if labels.ndim != 1 or not labels.size or samples not in (None, len(labels)):
         count = f"of the {samples} samples" if samples else "sample"
         raise InputError(f"The runs have shape {labels.shape}. Give one label for each {count}.")
@@ -26,16 +29,24 @@ def rows_of_runs(runs: Any, samples: int | None = None) -> dict[Any, Array]:
     return dict(zip(names.tolist(), rows, strict=True))
 
 
-def lagged(matrix: Any, lags: Iterable[int], runs: Any = None) -> pd.DataFrame:
+def lagged(
+    matrix: Any, lags: Iterable[int], runs: Any = None, *, sample_id: SampleId = None
+) -> pd.DataFrame:
     """Each column delayed by each lag, as `NAME_lagK`, with zeros where a run has no such sample.
 
     Args:
         matrix: Anything that `Design` takes.
         lags: In samples. A negative lag looks ahead.
         runs: A label for each sample. By default all are one run.
+        sample_id: As in `Design`. The labels become the index.
     """
-    given = labelled_matrix(matrix, "design")
-    values, _ = checked_matrix(
+    given = labelled_matrix(matrix, "design", sample_id)
+    own = rows_of(given, sample_id)
+    runs = own.vector(runs, "runs", are_labels=True)
+    given = given.without(own.key_columns)
+    remedy = "Name it with `sample_id` if it is an ID, or lag it too with sample_id=False."
+    refuse_doubt(own.labels, Pairing(), 0, "the design", remedy)
+    values, precision = checked_matrix(
         given.values, "design", None if given.columns is None else list(given.columns)
     )
     steps = list(lags) if isinstance(lags, Iterable) else []
@@ -47,10 +58,8 @@ def lagged(matrix: Any, lags: Iterable[int], runs: Any = None) -> pd.DataFrame:
         raise InputError(
             f"lags must be a list of different whole numbers, such as [0, 1, 2], not {lags!r}."
         )
-    shifted = np.zeros(
-        (*values.shape, len(steps)),
-        np.asarray(given.values).dtype if given.precision < 1e-10 else np.float32,
-    )
+    is_narrow = max(given.precision, precision) > 1e-10
+    shifted = np.zeros((*values.shape, len(steps)), np.float32 if is_narrow else np.float64)
     for rows in rows_of_runs(np.zeros(len(values)) if runs is None else runs, len(values)).values():
         for position, lag in enumerate(steps):
             kept = max(len(rows) - abs(lag), 0)
@@ -59,7 +68,7 @@ def lagged(matrix: Any, lags: Iterable[int], runs: Any = None) -> pd.DataFrame:
             shifted[to, :, position] = values[origin]
     names = range(values.shape[1]) if given.columns is None else given.columns
     columns = [f"{name}_lag{lag}" for name in names for lag in steps]
-    return pd.DataFrame(shifted.reshape(len(values), -1), given.rows, columns)
+    return pd.DataFrame(shifted.reshape(len(values), -1), own.labels.to_index(), columns)
 
 
 def drift(runs: Any, degree: int = 2) -> pd.DataFrame:
@@ -68,11 +77,18 @@ def drift(runs: Any, degree: int = 2) -> pd.DataFrame:
         raise InputError(
             f"The degree of the drift must be a whole number from 0 to 100, not {degree!r}."
         )
-    groups = rows_of_runs(runs)
+    given = labelled_vector(runs, "runs", are_labels=True)
+    index = None if given.rows is None else given.rows.to_index()
+    groups = rows_of_runs(only_column(given, "runs"))
+    if index is not None and any(np.ptp(rows) >= len(rows) for rows in groups.values()):
+        raise InputError(
+            "The runs are interleaved, as in a table that was sorted or shuffled, but drift "
+            "follows the order of the rows. Put them in the order of time."
+        )
     values = np.zeros((sum(map(len, groups.values())), len(groups), degree + 1))
     for position, rows in enumerate(groups.values()):
         values[rows, position] = np.polynomial.legendre.legvander(
             np.linspace(-1, 1, len(rows)), degree
         )
     columns = [f"run{run}_drift{power}" for run in groups for power in range(degree + 1)]
-    return pd.DataFrame(values.reshape(len(values), -1), columns=columns)
+    return pd.DataFrame(values.reshape(len(values), -1), index, columns)

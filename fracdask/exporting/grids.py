@@ -10,6 +10,7 @@ import xarray as xr
 
 from fracdask.errors import InputError
 from fracdask.io.grid import coordinate_name
+from fracdask.io.stored_labels import from_json
 
 
 def grid_of(array: xr.DataArray | xr.Dataset) -> dict[str, Any]:
@@ -48,7 +49,7 @@ def to_grid(data_array: xr.DataArray | xr.Dataset) -> Any:
     coords: dict[Any, Any] = {name: c for name, c in filled.coords.items() if name != "target"}
     for dim, name, size in zip(grid["dims"], dims, grid["shape"], strict=True):
         labels = grid["labels"].get(dim)
-        coords[name] = np.arange(size) if labels is None else _from_json(labels)
+        coords[name] = np.arange(size) if labels is None else from_json(labels)
     return xr.DataArray(
         filled.data.reshape(*filled.shape[:axis], *grid["shape"], *filled.shape[axis + 1 :]),
         coords,
@@ -56,10 +57,3 @@ def to_grid(data_array: xr.DataArray | xr.Dataset) -> Any:
         data_array.name,
         data_array.attrs,
     )
-
-
-def _from_json(labels: dict[str, Any]) -> np.ndarray:
-    text, dtype = np.array(labels["text"]), np.dtype(labels["dtype"])
-    if dtype.kind == "m":
-        return pd.to_timedelta(text).to_numpy()
-    return text == "True" if dtype.kind == "b" else text.astype(dtype)

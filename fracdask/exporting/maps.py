@@ -47,7 +47,8 @@ def write_map(array: xr.DataArray, file: IO[bytes], name: str) -> None:
 
 
 def _stored_dtype(array: xr.DataArray) -> np.dtype:
-    return np.dtype(np.int16) if array.dtype.kind == "i" else array.dtype
+    """Signed integers take at least 16 bits, and are never narrowed."""
+    return np.result_type(array.dtype, np.int16) if array.dtype.kind == "i" else array.dtype
 
 
 def _maps(array: xr.DataArray) -> Iterator[np.ndarray]:

@@ -37,16 +37,20 @@ def _frames(array: xr.DataArray, guard: bool) -> Iterator[pd.DataFrame]:
         for start in range(0, len(loaded), step):
             piece, columns = loaded[start : start + step], {}
             for name in names:
-                labels = piece[name].variable.to_base_variable()
-                if labels.dtype.kind in "OUT":
-                    text = np.asarray(labels.values, object)
-                    labels = labels.copy(
-                        data=np.asarray(np.frompyfunc(as_text, 1, 1)(text), object)
-                        if guard
-                        else text
-                    )
+                labels = xr.Variable(piece[name].dims, _cells(piece[name], guard))
                 columns[name] = labels.set_dims(dict(piece.sizes)).values.ravel()
             yield pd.DataFrame({**columns, array.name: piece.values.ravel()})
+
+
+def _cells(labels: xr.DataArray, guard: bool) -> np.ndarray:
+    is_plain = isinstance(labels.dtype, np.dtype)
+    values = labels.to_numpy() if is_plain else labels.to_index().to_numpy(object)
+    if values.dtype.kind not in "OUT":
+        return values
+    if hasattr(values.flat[0], "calendar"):  # no table has a type for these dates
+        values = values.astype(str)
+    values = values.astype(object)
+    return np.asarray(np.frompyfunc(as_text, 1, 1)(values), object) if guard else values
 
 
 def write_text(array: xr.DataArray, file: IO[bytes], name: str) -> None:

@@ -1,7 +1,9 @@
 """Coordinates along `target`, from the axes that were flattened into it."""
 
 import json
+import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,12 @@ import pandas as pd
 
 from fracdask.io.columns import Columns
 from fracdask.io.source import Axes, Coordinate
+from fracdask.io.stored_labels import as_json
 from fracdask.labels import flat_index, is_positional, storable
 from fracdask.operations.variables import DESCRIPTIONS
 
+# The attribute of `target` that says how many there were, if their labels are their positions.
+NUMBERED = "numbered"
 RESERVED = {
     *DESCRIPTIONS,
     "target",
@@ -28,51 +33,76 @@ def target_coordinates(axes: Axes, columns: Columns) -> dict[str, Coordinate]:
     dims = tuple(dim for axis, dim in enumerate(axes.dims) if axis != columns.sample_axis)
     cells = pd.RangeIndex(columns.targets) if columns.cells is None else pd.Index(columns.cells)
     given = {name: c for name, c in axes.coords.items() if set(c.dims) <= set(dims)}
-    if len(dims) <= 1:
-        chosen = slice(None) if columns.cells is None else columns.cells
-        along = {name: _labels(coordinate.values)[chosen] for name, coordinate in given.items()}
-        labels = (
-            along.pop("target", None)
-            if dims == ("target",)
-            else along.get(dims[0])
-            if dims
-            else None
-        )
+    if len(dims) == 1:
+        labels, along = _along_one_axis(dims[0], given, columns.cells)
         target = cells if labels is None else pd.Index(labels, dtype=labels.dtype)
-        if dims and dims != ("target",) and columns.cells is not None:
+        numbered = labels is None or is_positional(pd.Index(given[dims[0]].values))
+        if dims != ("target",) and columns.cells is not None:
             along.setdefault(dims[0], target)
     else:
-        target = cells
-        indices = np.unravel_index(np.asarray(cells), columns.grid)
-        along = {dim: index.astype(np.int32) for dim, index in zip(dims, indices, strict=True)}
-        along |= {
-            name: np.asarray(_labels(c.values))[tuple(indices[dims.index(dim)] for dim in c.dims)]
-            for name, c in given.items()
-        }
-    coords = {
-        coordinate_name(name): Coordinate(("target",), np.asarray(v)) for name, v in along.items()
-    }
-    numbered = target is cells
+        target, numbered = cells, True
+        along = _along_a_grid(dims, given, np.asarray(cells), columns.grid) if dims else {}
     if is_positional(target):
-        target, numbered = pd.RangeIndex(len(target)), numbered or columns.cells is None
+        target = pd.RangeIndex(len(target))
     grid = {
         "dims": dims,
         "shape": columns.grid,
         "numbered": numbered,  # whether `target` is the position in the grid
         "labels": {
-            dim: _as_json(given[dim].values) for dim in dims if dim in given and len(dims) > 1
+            dim: as_json(_labels(given[dim].values))
+            for dim in dims
+            if dim in given and len(dims) > 1
         },
         "geometry": dict(axes.geometry),
     }
-    attrs = (
-        {} if dims in ((), ("target",)) and columns.cells is None else {"grid": json.dumps(grid)}
-    )
+    attrs: dict[str, Any] = {NUMBERED: math.prod(columns.grid) if numbered else 0}
+    if dims not in ((), ("target",)) or columns.cells is not None:
+        attrs["grid"] = json.dumps(grid)
+    coords = {
+        coordinate_name(name): Coordinate(("target",), _unindexed(values))
+        for name, values in along.items()
+    }
     return {"target": Coordinate(("target",), target, attrs), **coords}
 
 
-def _as_json(values: pd.Index | np.ndarray) -> dict[str, Any]:
-    labels = np.asarray(_labels(values))
-    return {"dtype": labels.dtype.str, "text": labels.astype(str).tolist()}
+def _along_one_axis(
+    dim: str, given: Mapping[str, Coordinate], cells: np.ndarray | None
+) -> tuple[Any, dict[str, Any]]:
+    """The axis's own labels, if any, and the coordinates to keep beside them."""
+    values = {name: coordinate.values for name, coordinate in given.items()}
+    values = levels_of(values.get(dim)) | values
+    chosen = slice(None) if cells is None else cells
+    along = {name: _labels(own)[chosen] for name, own in values.items()}
+    return along.pop(dim, None) if dim == "target" else along.get(dim), along
+
+
+def _along_a_grid(
+    dims: tuple[str, ...],
+    given: Mapping[str, Coordinate],
+    cells: np.ndarray,
+    shape: tuple[int, ...],
+) -> dict[str, Any]:
+    indices = dict(zip(dims, np.unravel_index(cells, shape), strict=True))
+    along: dict[str, Any] = {dim: index.astype(np.int32) for dim, index in indices.items()}
+    for name, coordinate in given.items():
+        places = tuple(indices[dim] for dim in coordinate.dims)
+        along[name] = _labels(coordinate.values)[places if len(places) > 1 else places[0]]
+    return along
+
+
+def levels_of(index: Any) -> dict[str, pd.Index]:
+    """A MultiIndex is kept as joined text, with each of its levels as a coordinate beside it."""
+    if not isinstance(index, pd.MultiIndex):
+        return {}
+    return {
+        str(name or f"level_{level}"): index.get_level_values(level)
+        for level, name in enumerate(index.names)
+    }
+
+
+def _unindexed(values: Any) -> Any:
+    """NumPy has no type for periods, or for dates in a zone."""
+    return np.asarray(values) if isinstance(values.dtype, np.dtype) else values.array
 
 
 def coordinate_name(name: str) -> str:
@@ -83,4 +113,6 @@ def coordinate_name(name: str) -> str:
 
 
 def _labels(values: pd.Index | np.ndarray) -> pd.Index | np.ndarray:
-    return flat_index(values) if isinstance(values, pd.Index) else storable(np.asarray(values))
+    if isinstance(values, np.ndarray):
+        return storable(values)
+    return flat_index(pd.Index(values))

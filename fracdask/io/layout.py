@@ -14,6 +14,8 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from fracdask.engine.protocols import Blocks
 from fracdask.io.location import Location
 from fracdask.io.source import Coordinate
+from fracdask.io.stored_labels import with_plain_labels
+from fracdask.labels import is_positional
 from fracdask.operations.variables import Variable, attributes_of
 
 FORMAT_VERSION = 1
@@ -95,7 +97,8 @@ def frame_files(
     files: dict[str, Any] = {}
     store = zarr.storage.MemoryStore(files)
     packed = (ZstdCodec(), Crc32cCodec())
-    counted = isinstance(frame.indexes["target"], pd.RangeIndex)
+    index, frame = frame.indexes["target"], with_plain_labels(frame)
+    counted = isinstance(index, pd.RangeIndex) and is_positional(index)
     target_attrs, frame = frame["target"].attrs, frame.drop_vars(["target"] * counted)
     encoding = {
         name: {

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from fracdask.engine.protocols import ReadLog
-from fracdask.engine.tasks import in_memory
 from fracdask.errors import FracdaskWarning, InputError, NotFoundError
 from fracdask.io.formats.detecting import Opener
-from fracdask.io.joining import joined, same_geometry
-from fracdask.io.targets import Mask, Targets
+from fracdask.io.joining import joined
+from fracdask.io.masks import open_mask
+from fracdask.io.targets import Targets
+from fracdask.pairing.keys import SampleId
 
 
 def open_targets(
@@ -27,6 +27,7 @@ def open_targets(
     storage_options: Mapping[str, Any] | None = None,
     annotations: Collection[str] = (),
     zscore_runs: Any = None,
+    sample_id: SampleId = None,
 ) -> Targets:
     """Open targets, without reading their values where the format allows it.
 
@@ -40,6 +41,8 @@ def open_targets(
         annotations: Numeric columns of a table that describe its rows.
         zscore_runs: Standardise each target within each run: a run label for each of the
             design's rows, or True to make each item of the list a run.
+        sample_id: The column or coordinate that labels the samples. By default it is found by
+            its values. False pairs them with the design's rows by position.
     """
     if isinstance(source, Targets):
         if variable is not None or annotations:
@@ -52,11 +55,12 @@ def open_targets(
         opened = [Opener(variable, listed, storage_options).open(item) for item in _items(source)]
         targets = Targets(*opened[0], sample_dim)
         if len(opened) > 1:
-            targets = Targets(*joined(opened, targets.named_sample_axis()))
+            targets = Targets(*joined(opened, targets.named_sample_axis()), parts=opened)
     given: dict[str, Any] = {
         "sample_dim": sample_dim,
-        "mask": None if mask is None else _open_mask(mask, targets, storage_options),
+        "mask": None if mask is None else open_mask(mask, targets.axes, storage_options),
         "zscore_runs": None if zscore_runs is False else zscore_runs,
+        "sample_id": sample_id,
     }
     return replace(targets, **{name: value for name, value in given.items() if value is not None})
 
@@ -90,25 +94,3 @@ def _matches(item: Any) -> list[Any]:
 
 def _counting_order(path: str) -> list[Any]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path))]
-
-
-def _open_mask(mask: Any, targets: Targets, storage_options: Mapping[str, Any] | None) -> Mask:
-    source, axes = Opener(storage_options=storage_options).open(mask)
-    if not same_geometry(axes.geometry, targets.axes.geometry):
-        raise InputError(
-            "The mask has another affine or surface than the targets, so it does not overlay "
-            "them. Resample it onto their grid."
-        )
-    values = (
-        np.nan_to_num(in_memory(source.read(tuple(slice(0, n) for n in source.shape), ReadLog())))
-        != 0
-    )
-    if axes.geometry and axes.sample_axis is not None and values.shape[axes.sample_axis] == 1:
-        values = values.squeeze(axes.sample_axis)
-    if set(axes.dims) <= set(targets.axes.dims) and not axes.geometry and hasattr(mask, "dims"):
-        return Mask(
-            values.transpose(np.argsort([targets.axes.dims.index(dim) for dim in axes.dims])),
-            axes.coords,
-            source.locations,
-        )
-    return Mask(values, {}, source.locations)

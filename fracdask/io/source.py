@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,10 @@ from scipy import sparse
 from fracdask.engine.protocols import ReadLog
 from fracdask.io.location import Location
 from fracdask.numerics.arrays import dense
+
+if TYPE_CHECKING:
+    from fracdask.io.target_table import TargetTable
+    from fracdask.pairing.keys import Key
 
 Box = tuple[slice, ...]
 
@@ -27,6 +31,11 @@ class Axes:
     coords: Mapping[str, Coordinate] = field(default_factory=dict)
     sample_axis: int | None = None  # where the format fixes it
     geometry: Mapping[str, Any] = field(default_factory=dict)  # of a NIfTI or CIFTI file
+    # Of a table: how to open it with other columns, what labels its rows, and the rows left out.
+    table: "TargetTable | None" = None
+    row_keys: Sequence["Key"] = ()
+    row_notes: Mapping[Any, Any] = field(default_factory=dict)
+    totals: Sequence[str] = ()
 
     @classmethod
     def plain(cls, ndim: int) -> "Axes":

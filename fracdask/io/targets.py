@@ -1,34 +1,47 @@
 """Opened targets, and how they line up with a design."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from fracdask.design.rows import DESIGN, Companion, Rows
 from fracdask.design.runs import rows_of_runs
 from fracdask.digests import digest
 from fracdask.errors import InputError, a_few
+from fracdask.io.axis_labels import axis_labels
 from fracdask.io.columns import Columns
 from fracdask.io.grid import target_coordinates
+from fracdask.io.joining import joined
 from fracdask.io.location import Location
+from fracdask.io.masks import Mask
 from fracdask.io.source import Axes, Coordinate, Source
-from fracdask.labels import as_labels, positions
 from fracdask.numerics.arrays import Array
+from fracdask.pairing.keys import Key, Labels, Role, SampleId, id_names
+from fracdask.pairing.links import NEAR_MATCH, Link, Strength, links_between
+from fracdask.pairing.names import own_name, says_id
+from fracdask.pairing.rule import NAME_THE_KEY, POSITION, Pairing, Sides, pair, refuse_doubt
+
+TARGETS = "the targets"
+DOUBT_REMEDY = (
+    "If it labels the samples, name it with `sample_id`. If it is to be fitted, name the real key "
+    "with `sample_id`, or pair the rows by position with sample_id=False."
+)
 
 
 class Aligned(NamedTuple):
     columns: Columns
     coords: dict[str, Coordinate]  # along `target`
     runs: list[Array] | None  # the rows to standardise together
+    attrs: dict[str, Any]  # the identity of the targets, and how they were matched
+    companions: Sequence[Companion] = ()  # their labels, if only position ties them to the design
 
-
-class Mask(NamedTuple):
-    values: Array
-    coords: Mapping[str, Coordinate]
-    locations: tuple[Location, ...]
+    @property
+    def items(self) -> Array:
+        """For each of the design's rows, the number of the list item that holds its sample."""
+        return _item_of_each_row(self.columns)
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,8 @@ class Targets:
     sample_dim: str | int | None = None
     mask: Mask | None = None
     zscore_runs: Any = None
+    sample_id: SampleId = None
+    parts: Sequence[tuple[Source, Axes]] = ()  # the items of a list
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biuf":
@@ -75,9 +90,10 @@ class Targets:
     def origin(self) -> str:
         return ", ".join(map(str, self.source.locations)) or "memory"
 
-    def labels(self, axis: int) -> pd.Index | None:
-        coordinate = self.axes.coords.get(self.axes.dims[axis])
-        return None if coordinate is None else as_labels(pd.Index(coordinate.values))
+    def labels(self, axis: int) -> Labels:
+        is_joined = self.parts and axis == self.axes.sample_axis
+        parts = self.parts if is_joined else (self.parts or [(self.source, self.axes)])[:1]
+        return axis_labels(self.source, parts, axis)
 
     def named_sample_axis(self) -> int | None:
         """The sample axis, if it is known without the design."""
@@ -90,97 +106,160 @@ class Targets:
             return int(wanted) % len(dims)
         raise InputError(f"sample_dim is {wanted!r}, but the targets' axes are ({self._sizes}).")
 
-    def sample_axis(self, samples: int, labels: pd.Index | None) -> int:
+    def align(self, rows: Rows) -> Aligned:
+        """Put the samples in the design's order, and flatten the other axes.
+
+        `rows` learns which of the design's columns are its key.
+        """
+        runs = None
+        if self.zscore_runs is not None and self.zscore_runs is not True:
+            runs = rows.vector(self.zscore_runs, "runs", are_labels=True)
+        targets = self._with_header_of(rows.labels)
+        axis = targets._sample_axis(rows.labels)
+        targets = targets._with_samples_along(axis, rows.labels)
+        own = targets.labels(axis).declared(self.sample_id, TARGETS)
+        pairing = targets._pair(axis, own, rows)
+        if axis == 0 and self.axes.table is not None:
+            declared = [n for n in self.axes.table.names if str(n) in id_names(self.sample_id)]
+            targets = targets._reopened(hide=[*pairing.key_columns[1], *declared])
+        columns = Columns(targets.source, axis, pairing.order, targets._cells(axis))
+        runs = _item_of_each_row(columns) if self.zscore_runs is True else runs
+        by_run = None if runs is None else list(rows_of_runs(runs, rows.labels.size).values())
+        attrs = {
+            "targets": self.origin,
+            "targets_shape": list(targets.shape),
+            "targets_dtype": targets.dtype.name,
+            "sample_dim": self.axes.dims[axis],
+            "matched_by": pairing.name,
+            "mask": int(self.mask is not None),
+            "zscore_runs": 0 if by_run is None else digest(by_run),
+        }
+        if totals := [total for _, axes in targets._items for total in axes.totals]:
+            attrs["totals_left_out"] = ", ".join(totals)
+        labels = Labels(columns.samples, own.keys)
+        companions = [Companion("targets", labels)] if pairing.name == POSITION else []
+        coords = target_coordinates(targets.axes, columns)
+        return Aligned(columns, coords, by_run, attrs, companions)
+
+    def _pair(self, axis: int, own: Labels, rows: Rows) -> Pairing:
+        design = rows.labels
+        hint = " List a table's other columns in `annotations`." if self._is_header(axis) else ""
+        pairing = pair(design, own, Sides(DESIGN, TARGETS, remedy=NAME_THE_KEY + hint))
+        if pairing.order is None and own.size != design.size:
+            if design.size in self.shape:
+                hint = " If they lie along another axis, name it with `sample_dim`."
+            raise InputError(
+                f"The design has {design.size} samples, but the targets ({self._sizes}) have "
+                f"{own.size}. Give both the same samples.{hint}"
+            )
+        if design.sample_id is not False and own.sample_id is not False:
+            refuse_doubt(design, pairing, 0, DESIGN, DOUBT_REMEDY)
+            if design.sample_id is None or pairing.name == POSITION:
+                refuse_doubt(own, pairing, 1, TARGETS, DOUBT_REMEDY)
+            rows.check_companions(own, TARGETS, pairing.order)
+        rows.learn(pairing.key_columns[0])
+        return pairing
+
+    def _is_header(self, axis: int) -> bool:
+        return self.axes.table is not None and axis == 1
+
+    def _sample_axis(self, design: Labels) -> int:
         if (named := self.named_sample_axis()) is not None:
             return named
         every = range(len(self.shape))
-        by_length = [axis for axis in every if self.shape[axis] == samples]
-        by_label = [axis for axis in every if _overlap(self.labels(axis), labels)]
-        candidates = [axis for axis in by_length if axis in by_label] or by_length
+        if names := set(id_names(self.sample_id)):
+            holding = [axis for axis in every if names <= set(map(str, self.labels(axis).names))]
+            if len(holding) == 1:
+                return holding[0]
+        by_length = [axis for axis in every if self.shape[axis] == design.size]
+        links = {axis: self._links(axis, design) for axis in every}
+        by_label = [axis for axis in every if links[axis]]
+        exact = [axis for axis in by_length if any(k.order is not None for k in links[axis])]
+        candidates = exact or [axis for axis in by_length if axis in by_label] or by_length
         # Text that matches is no coincidence, as a length or a run of numbers may be.
-        if by_label and (not candidates or (labels is not None and labels.dtype.kind == "O")):
-            candidates = [axis for axis in by_label if axis in by_length] or by_label
+        by_text = [axis for axis in every if any(not k.first.is_number for k in links[axis])]
+        if by_text or not candidates:
+            telling = by_text or by_label
+            candidates = [axis for axis in telling if axis in by_length] or telling
         if not candidates:
             raise InputError(
-                f"The design has {samples} samples, but no axis of the targets ({self._sizes}) "
-                "has that length. Give both the same samples."
+                f"The design has {design.size} samples, but no axis of the targets "
+                f"({self._sizes}) has that length. Give both the same samples."
             )
         if len(candidates) > 1:
-            names = a_few(self.axes.dims[axis] for axis in candidates)
+            names_of_axes = a_few(self.axes.dims[axis] for axis in candidates)
             raise InputError(
-                f"Any of the axes {names} could be the samples. Name one with `sample_dim`."
+                f"Any of the axes {names_of_axes} could be the samples. Name one with `sample_dim`."
             )
         return candidates[0]
 
-    def align(self, samples: int, labels: pd.Index | None) -> Aligned:
-        """Put the samples in the design's order, and flatten the other axes."""
-        axis, rows = self.sample_axis(samples, labels), None
-        if labels is not None and (own := self.labels(axis)) is not None:
-            hint = " List a table's other columns in `annotations`." * (
-                self.axes.dims[axis] == "column"
-            )
-            rows = positions(labels, own, "sample", ("the design", "the targets"), hint=hint)
-        elif self.shape[axis] != samples:
-            hint = " If they lie along another axis, name it with `sample_dim`." * (
-                samples in self.shape
-            )
-            raise InputError(
-                f"The design has {samples} samples, but the targets ({self._sizes}) have "
-                f"{self.shape[axis]}. Give both the same samples.{hint}"
-            )
-        grid = Columns(self.source, axis).grid
-        columns = Columns(self.source, axis, rows, self._cells(grid))
-        runs = _item_of_each_row(columns) if self.zscore_runs is True else self.zscore_runs
-        by_run = None if runs is None else list(rows_of_runs(runs, samples).values())
-        return Aligned(columns, target_coordinates(self.axes, columns), by_run)
+    def _links(self, axis: int, design: Labels) -> list[Link]:
+        # An axis of a million genes is not searched for eight samples.
+        if not (design.keys or design.data) or self.shape[axis] > 100 * design.size:
+            return []
+        links = links_between(design, self.labels(axis))
+        return [
+            link
+            for link in links
+            if link.overlap > 0 and not any(key.only_counts for key in link.keys)
+        ]
 
-    def runs(self, samples: int, labels: pd.Index | None) -> Array:
-        """For each of the design's rows, the number of the list item that holds its sample."""
-        return _item_of_each_row(self.align(samples, labels).columns)
+    @property
+    def _items(self) -> Sequence[tuple[Source, Axes]]:
+        return self.parts or [(self.source, self.axes)]
 
-    def describe(self, aligned: Aligned) -> dict[str, Any]:
-        """The identity of the targets, as attributes of a result."""
-        return {
-            "targets": self.origin,
-            "targets_shape": list(self.shape),
-            "targets_dtype": self.dtype.name,
-            "sample_dim": self.axes.dims[aligned.columns.sample_axis],
-            "mask": int(self.mask is not None),
-            "zscore_runs": 0 if aligned.runs is None else digest(aligned.runs),
-        }
+    def _of_items(self, items: Sequence[tuple[Source, Axes]]) -> "Targets":
+        source, axes = joined(items, self.axes.sample_axis) if self.parts else items[0]
+        return replace(self, source=source, axes=axes, parts=items if self.parts else ())
 
-    def _cells(self, grid: tuple[int, ...]) -> Array | None:
+    def _reopened(self, hide: Collection[Any] = (), show: Collection[Any] = ()) -> "Targets":
+        """Tables, with other columns set aside as annotations."""
+        if not hide and not show:
+            return self
+        items = []
+        for source, axes in self._items:
+            if axes.table is not None:
+                hidden = [name for name in [*axes.row_notes, *hide] if name not in show]
+                source, axes = axes.table.opened(hidden)
+            items.append((source, axes))
+        return self._of_items(items)
+
+    def _with_samples_along(self, axis: int, design: Labels) -> "Targets":
+        """What was set aside for its name is a measurement, unless the rows are the targets."""
+        table = self.axes.table
+        if table is None:
+            return self
+        if axis == 0:
+            return self._reopened(
+                show=[n for n in table.suspects if own_name(n) and not says_id(n)]
+            )
+        samples = () if design.index is None else design.index
+        return self._reopened(show=[name for name in table.suspects if name in samples])
+
+    def _with_header_of(self, design: Labels) -> "Targets":
+        """A first row of numbers that holds the design's labels is a header."""
+        table = self.axes.table
+        if table is None or not table.lacks_header or self.parts or self.shape[0] == design.size:
+            return self
+        header = Labels(self.shape[1], [Key(None, table.first_row(), Role.LABEL)])
+        is_header = header.keys[0].is_whole and any(
+            link.overlap >= NEAR_MATCH and link.strength > Strength.ROW_NUMBERS
+            for link in links_between(design, header)
+        )
+        return self._of_items([table.with_header().opened()]) if is_header else self
+
+    def _cells(self, sample_axis: int) -> Array | None:
         if self.mask is None:
             return None
-        mask = self.mask.values
-        for dim, own in self.mask.coords.items():
-            if (
-                dim in self.axes.dims
-                and dim in self.axes.coords
-                and not np.array_equal(own.values, self.axes.coords[dim].values)
-            ):
-                raise InputError(
-                    f"The mask's labels along {dim!r} are not the targets'. Reindex it like them."
-                )
-        if [size for size in mask.shape if size > 1] != [size for size in grid if size > 1]:
-            raise InputError(
-                f"The mask has shape {mask.shape}, but without their sample axis the targets "
-                f"have {grid}. Give a mask on the targets' own grid."
-            )
-        if not mask.any():
-            raise InputError("The mask selects no target: all its values are zero.")
-        return np.flatnonzero(mask)
+        grid = {
+            dim: Labels(self.shape[axis], self.labels(axis).keys)
+            for axis, dim in enumerate(self.axes.dims)
+            if axis != sample_axis
+        }
+        return self.mask.cells(grid)
 
 
 def _item_of_each_row(columns: Columns) -> Array:
     starts = [start for start, _ in columns.source.segments()]
     items = np.searchsorted(starts, np.arange(columns.samples), "right")
     return items if columns.rows is None else items[columns.rows]
-
-
-def _overlap(first: pd.Index | None, second: pd.Index | None) -> bool:
-    if first is None or second is None:
-        return False
-    if first.dtype != second.dtype and len(first) <= 2 * len(second):
-        first, second = first.astype(str), second.astype(str)
-    return bool(first.isin(second).any())

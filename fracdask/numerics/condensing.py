@@ -180,11 +180,11 @@ def _triangle(problem: Problem, rows: Array, means: Array) -> Array:
         for first in range(0, len(parts), step):
             some = parts[first : first + step]
             slab = design_rows(problem, some, means) * np.sqrt(problem.weights[some, None])
-            triangle = np.linalg.qr(np.vstack([triangle, slab]), mode="r")
+            triangle = np.asarray(np.linalg.qr(np.vstack([triangle, slab]), mode="r"))
         return triangle
 
     halves = map_on_cores(reduced, np.array_split(rows, min(8, -(-len(rows) // step))))
-    triangle = np.linalg.qr(np.vstack(halves), mode="r")
+    triangle = np.asarray(np.linalg.qr(np.vstack(halves), mode="r"))
     return -triangle if triangle[0, 0] < 0 else triangle
 
 

@@ -20,8 +20,11 @@ def read_frames(group: Any, path: str, raw: bool = False) -> tuple[pd.DataFrame,
                 anndata.io.read_elem(group[key]) for key in ("obs", "raw/var" if raw else "var")
             )
             return obs, var
-        opened = anndata.read_h5ad(path, backed="r")
-        opened.file.close()
+        if hasattr(group, "store"):
+            opened = anndata.read_zarr(group)
+        else:
+            opened = anndata.read_h5ad(path, backed="r")
+            opened.file.close()
         return opened.obs, (opened.raw if raw else opened).var
 
 

@@ -1,62 +1,65 @@
 """Which columns of a table are values, and which describe its rows."""
 
-import re
 from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fracdask.errors import InputError, a_few
+from fracdask.pairing.keys import Key, Role, column_key
+from fracdask.pairing.names import may_be_id, own_name, says_id
+from fracdask.tables.cells import looks_numeric
+from fracdask.tables.frames import is_numeric
 
-ID_NAME = re.compile(
-    r"(.*[\W_])?id|index|unnamed: 0|chr|chrom|chromosome|gweight|"
-    r"(sample|subject|subj|participant|patient|donor|cell|row|gene|entrez|probe)(id)?",
-    re.IGNORECASE,
-)
+CHROMOSOME_NAMES = {"chr", "chrom", "chromosome"}
 # Beside a chromosome column, as featureCounts and BED files have them.
 LOCUS_NAMES = {"start", "end", "length", "width"}
 
 
-def is_named_like_id(name: Any) -> bool:
-    return bool(ID_NAME.fullmatch(str(name)))
+def perhaps_annotations(names: Sequence[Any]) -> set[Any]:
+    """The columns whose whole numbers describe a gene, in a table with a row for each."""
+    lowered = {name: name.lower() for name in names if isinstance(name, str)}
+    known = {"gweight", *CHROMOSOME_NAMES}
+    if CHROMOSOME_NAMES & set(lowered.values()):
+        known |= LOCUS_NAMES
+    return {
+        name
+        for name, lower in lowered.items()
+        if lower in known or may_be_id(name) or not own_name(name)
+    }
 
 
-def is_numeric(dtype: Any) -> bool:
-    return dtype.kind in "biuf"
-
-
-def looks_like_id(column: pd.Series) -> bool:
-    """Named like an ID, and holding text, or whole numbers other than an indicator's."""
-    if not is_named_like_id(column.name):
-        return False
-    if not is_numeric(column.dtype):
-        return True
-    values = column.to_numpy(float, na_value=np.nan)
-    return bool((values == np.round(values)).all() and np.abs(values).max(initial=0) > 1)
-
-
-def annotation_names(names: Sequence[Any], listed: Collection[Any], where: Any) -> set[Any]:
-    """The columns of a table of targets that are annotations by their name alone."""
+def check_listed(listed: Collection[Any], names: Sequence[Any], where: Any) -> None:
     if unknown := [name for name in listed if name not in names]:
         raise InputError(f"annotations lists {a_few(unknown)}, but {where} has {a_few(names, 10)}.")
-    locus = any(str(name).lower() in ("chr", "chrom", "chromosome") for name in names)
-    known = (n for n in names if is_named_like_id(n) or (locus and str(n).lower() in LOCUS_NAMES))
-    return {*listed, *known}
 
 
-def with_sample_labels(frame: pd.DataFrame) -> pd.DataFrame:
-    """Make the index of a column that labels the samples, if there is one."""
-    for position, name in enumerate(frame.columns):
-        if position and not is_named_like_id(name):
+def is_mostly_numbers(column: pd.Series) -> bool:
+    """Text that is numbers, perhaps with a typing error among them."""
+    if not (column.dtype == object or isinstance(column.dtype, pd.StringDtype)):
+        return False
+    votes = [looks_numeric(str(cell).strip()) for cell in islice(column.dropna(), 1000)]
+    return 2 * sum(votes) > len(votes)
+
+
+def first_non_number(column: pd.Series) -> str:
+    """For a message."""
+    wrong = pd.to_numeric(column.astype(str), errors="coerce").isna() & column.notna()
+    row = int(np.argmax(wrong))
+    return f"{column.name!r} has {str(column.iloc[row])!r} in row {row}"
+
+
+def descriptive_keys(frame: pd.DataFrame) -> dict[int, Key]:
+    """By position, the columns that are no measurement: text, dates, and numbers that say ID."""
+    keys = {}
+    for position, (name, dtype) in enumerate(zip(frame.columns, frame.dtypes, strict=True)):
+        suspect = isinstance(name, str) and (may_be_id(name) or not own_name(name))
+        if is_numeric(dtype) and not suspect:
             continue
-        column = frame.iloc[:, position]
-        # A column of numbers with a typing error in it is text too, but not a label.
-        text = (
-            not is_numeric(column.dtype)
-            and pd.to_numeric(column.astype(str), errors="coerce").isna().all()
-        )
-        if (text or looks_like_id(column)) and column.is_unique and not column.hasnans:
-            others = np.arange(frame.shape[1]) != position
-            return frame.iloc[:, others].set_axis(pd.Index(column))
-    return frame
+        key = column_key(name, frame.iloc[:, position])
+        numbers_an_id = says_id(name) and key.is_whole and key.values.max() > 1
+        if not is_numeric(dtype) or key.role is not Role.NOTE or numbers_an_id:
+            keys[position] = key
+    return keys

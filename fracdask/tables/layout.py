@@ -44,7 +44,9 @@ def find_layout(lines: Sequence[str], path: PurePath) -> Layout:
     while len(rows) > 1 and _is_title(rows[0][1], rows[1][1], width, used):
         rows.pop(0)
     number, first = rows[0]
-    if _is_header(first, width):
+    below = [cells for _, cells in rows[1:]]
+    quoted = [lines[number].count('"') for number, _ in rows[:2]]
+    if _is_header(first, width) or _is_header_of_ids(first, below, quoted):
         # R leaves out the name of the column that holds the row names.
         return Layout(separator, [""] * (width - len(first)) + first[:width], width, number + 1)
     return Layout(separator, None, width, number)
@@ -94,3 +96,23 @@ def _is_header(cells: list[str], width: int) -> bool:
     # pandas names the columns of a bare matrix 0, 1, 2, ... and leaves its index unnamed.
     counted = cells[1:] if not cells[0] else cells
     return counted == [str(i) for i in range(len(counted))] and (len(counted) > 2 or not cells[0])
+
+
+def _is_header_of_ids(cells: list[str], below: list[list[str]], quoted: list[int]) -> bool:
+    """Whole numbers in the first row, where its form shows that it is not one of the others."""
+    names = cells if cells[0] else cells[1:]
+    if not below or not names or not all(map(str.isdecimal, names)):
+        return False
+    over_row_labels = not cells[0] and all(row[0] for row in below)
+    in_quotes = quoted[0] >= 2 * len(names) > quoted[1]
+    columns = list(zip(*below, strict=False))[len(cells) - len(names) :]
+    over_fractions = (
+        len(names) > 2
+        and len(set(names)) >= 0.75 * len(names)
+        and all(2 * sum(map(_has_fraction, column)) > len(column) for column in columns)
+    )
+    return over_row_labels or in_quotes or over_fractions
+
+
+def _has_fraction(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell)) and not cell.lstrip("-−").isdecimal()

@@ -3,55 +3,160 @@
 from typing import IO, Any
 
 import numpy as np
+from scipy import sparse
 
 from fracdask.errors import InputError
 from fracdask.extras import require
+from fracdask.tables.choosing import NOT_DATA, SOME_MATRIX, complex_values, is_matrix
 
-NUMERIC_CLASSES = {
-    "double",
-    "single",
-    "logical",
-    *(f"{u}int{b}" for u in ("", "u") for b in (8, 16, 32, 64)),
+DTYPES = {
+    "double": "float64",
+    "single": "float32",
+    "logical": "bool",
+    "sparse": "float64",
+    **{name: name for name in (f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))},
 }
+CONTAINERS = {"struct", "cell"}
+WITHOUT_NUMBERS = {"char", "string", "function", "function_handle", "empty"}
+HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+HDF5_START = 512
 
 
 def is_hdf5_based(file: IO[bytes]) -> bool:
     file.seek(0)
-    version = file.read(10)
+    start = file.read(HDF5_START + len(HDF5_SIGNATURE))
     file.seek(0)
-    return version == b"MATLAB 7.3"
+    return start.startswith(b"MATLAB 7.3") or start[HDF5_START:] == HDF5_SIGNATURE
 
 
 def shapes_in(file: IO[bytes]) -> dict[str, tuple[int, ...]]:
-    from scipy.io.matlab import MatReadError, whosmat
-
+    """Every variable, including those that `load` refuses."""
     if is_hdf5_based(file):
         with require("h5py", "hdf5").File(file) as opened:
-            kinds = {name: item.attrs.get("MATLAB_class", b"") for name, item in opened.items()}
-            numeric = [
-                n
-                for n, kind in kinds.items()
-                if np.asarray(kind).astype(str) in list(NUMERIC_CLASSES)
-            ]
-            return {
-                name: opened[name].shape[::-1] for name in numeric if hasattr(opened[name], "shape")
-            }
-    try:
-        return {
-            name: shape
-            for name, shape, kind in whosmat(file)
-            if kind in {*NUMERIC_CLASSES, "sparse"}
-        }
-    except (MatReadError, TypeError, IndexError) as error:
-        raise InputError(
-            f"The MATLAB file is truncated or damaged ({error}). Save it again."
-        ) from None
+            return {name: _hdf5_shape(opened[name]) for name in opened if not name.startswith("#")}
+    shapes = {}
+    for name, (shape, kind) in _listed(file).items():
+        if kind in DTYPES:
+            shapes[name] = shape
+        elif kind in CONTAINERS:
+            holds_arrays = is_matrix(shape) or _holds_arrays(_loaded(file, name))
+            shapes[name] = SOME_MATRIX if holds_arrays else NOT_DATA
+        else:
+            shapes[name] = NOT_DATA if kind in WITHOUT_NUMBERS else SOME_MATRIX
+    return shapes
 
 
 def load(file: IO[bytes], name: str) -> Any:
-    from scipy.io import loadmat
-
+    """A dense or sparse array of real numbers."""
     if is_hdf5_based(file):
         with require("h5py", "hdf5").File(file) as opened:
-            return opened[name][...].T
-    return loadmat(file, variable_names=[name], mat_dtype=True, spmatrix=False)[name]
+            item = opened[name]
+            _check_hdf5(item, name)
+            return _hdf5_sparse(item) if _is_sparse(item) else item[...].T
+    _, kind = _listed(file)[name]
+    _check_class(kind, name)
+    values = _loaded(file, name)
+    if values.dtype.kind == "c":
+        raise complex_values(f"The MATLAB variable {name!r}")
+    # MATLAB stores whole numbers in the smallest type that holds them.
+    return values.astype(DTYPES[kind], copy=False) if values.dtype.kind in "iu" else values
+
+
+def is_hdf5_dataset(file: IO[bytes], name: str) -> bool:
+    """Whether a variable can be read in pieces."""
+    if not is_hdf5_based(file):
+        return False
+    with require("h5py", "hdf5").File(file) as opened:
+        _check_hdf5(opened[name], name)
+        return not _is_sparse(opened[name])
+
+
+def _check_class(kind: str, name: str) -> None:
+    if kind not in DTYPES:
+        raise InputError(
+            f"The MATLAB variable {name!r} is not a numeric array: it is of class {kind!r}. Save "
+            "the matrix as a variable of its own."
+        )
+
+
+def _listed(file: IO[bytes]) -> dict[str, tuple[tuple[int, ...], str]]:
+    from scipy.io.matlab import MatReadError, whosmat
+
+    try:
+        listed = whosmat(file)
+    except (MatReadError, TypeError, IndexError) as error:
+        raise _damaged(error) from None
+    return {name: (shape, kind) for name, shape, kind in listed if not name.startswith("__")}
+
+
+def _loaded(file: IO[bytes], name: str) -> Any:
+    from scipy.io.matlab import MatReadError, loadmat
+
+    try:
+        # Without mat_dtype, which drops imaginary parts.
+        return loadmat(file, variable_names=[name], spmatrix=False)[name]
+    except (MatReadError, TypeError, IndexError) as error:
+        raise _damaged(error) from None
+
+
+def _damaged(error: Exception) -> InputError:
+    return InputError(f"The MATLAB file is truncated or damaged ({error}). Save it again.")
+
+
+def _holds_arrays(value: Any) -> bool:
+    if not isinstance(value, np.ndarray):
+        return bool(sparse.issparse(value))
+    if value.dtype.names:
+        return any(_holds_arrays(value[field]) for field in value.dtype.names)
+    if value.dtype.kind == "O":
+        return any(map(_holds_arrays, value.flat))
+    return value.dtype.kind in "biufc" and value.size > 1
+
+
+def _class_of(item: Any) -> str:
+    if item.attrs.get("MATLAB_empty"):  # the dataset holds the shape, not values
+        return "empty"
+    return str(np.asarray(item.attrs.get("MATLAB_class", "unknown")).astype(str))
+
+
+def _is_sparse(item: Any) -> bool:
+    return "MATLAB_sparse" in item.attrs
+
+
+def _check_hdf5(item: Any, name: str) -> None:
+    _check_class(_class_of(item), name)
+    values = item.get("data") if _is_sparse(item) else item
+    if values is not None and values.dtype.kind in "cV":  # fields `real` and `imag`
+        raise complex_values(f"The MATLAB variable {name!r}")
+
+
+def _hdf5_shape(item: Any) -> tuple[int, ...]:
+    if _is_sparse(item):
+        return int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1
+    if _class_of(item) in DTYPES:
+        return tuple(item.shape[::-1])
+    return SOME_MATRIX if _hdf5_holds_arrays(item, set()) else NOT_DATA
+
+
+def _hdf5_holds_arrays(item: Any, seen: set[Any]) -> bool:
+    kind = _class_of(item)
+    if item in seen or kind in WITHOUT_NUMBERS:
+        return False
+    seen.add(item)
+    if kind in DTYPES:
+        return max(_hdf5_shape(item)) > 1
+    if kind == "struct":
+        return any(_hdf5_holds_arrays(field, seen) for field in item.values())
+    if kind == "cell" and not is_matrix(item.shape):
+        return any(_hdf5_holds_arrays(item.file[entry], seen) for entry in item[...].flat)
+    return True  # a table, say
+
+
+def _hdf5_sparse(item: Any) -> Any:
+    shape = _hdf5_shape(item)
+    if "data" not in item:  # all zeros
+        return sparse.csc_array(shape)
+    rows, pointers = (item[key][...].astype(np.int64) for key in ("ir", "jc"))
+    matrix = sparse.csc_array((item["data"][...], rows, pointers), shape)
+    matrix.check_format(full_check=True)
+    return matrix

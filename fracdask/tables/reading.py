@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -16,13 +17,15 @@ from fsspec.utils import infer_compression
 
 from fracdask.errors import FracdaskError, InputError, NotFoundError
 from fracdask.extras import require
+from fracdask.pairing.names import may_be_id
 from fracdask.tables.cells import TEXT, as_numbers, looks_numeric
-from fracdask.tables.columns import is_named_like_id
 from fracdask.tables.layout import MISSING, Layout, find_layout, split
 
 OPENING_LINES = 60
 CELLS_AT_ONCE = 500_000
 ABSENT_LABELS = ["", "NA", "n/a", "N/A", "NaN", "nan"]
+# Leading zeros, or more digits than a float keeps.
+NOT_A_QUANTITY = re.compile(r"0\d+|\d{16,}")
 PARQUET_ENDINGS = (".parquet", ".pq")
 
 
@@ -33,6 +36,21 @@ class Sheet(NamedTuple):
     numeric: np.ndarray  # positions, ascending
     numbers: np.ndarray  # (rows, numeric)
     text: dict[int, np.ndarray]
+
+
+class Wanted(NamedTuple):
+    """What a reader needs of a table."""
+
+    columns: Collection[str] | None = None  # no other column may make it fail
+    # Levels, or True for all columns. They stay text where two spellings would be one number.
+    spelled: Collection[str] | bool = ()
+    text: Collection[str] = ()  # these stay text in any case
+
+
+class TextAmongNumbersError(InputError):
+    def __init__(self, message: str, column: Any = None) -> None:
+        super().__init__(message)
+        self.column = column
 
 
 @contextmanager
@@ -77,10 +95,11 @@ def sheets(file: IO[bytes], where: str, as_text: Collection[str] = ()) -> Iterat
         if wrong.any():
             row, column = np.argwhere(wrong)[0]
             name = names[numeric[column]] if names else int(numeric[column])
-            raise InputError(
+            raise TextAmongNumbersError(
                 f"{where}: column {name!r} has {cells[row, numeric[column]]!r} in row "
                 f"{count + row} (counting from 0), among numbers. Correct it or, if the column "
-                "describes the targets, list it in `annotations`."
+                "describes the targets, list it in `annotations`.",
+                name,
             )
         labels = {i: np.strings.strip(cells[:, i]).astype(object) for i in others}
         yield Sheet(names, numeric, numbers, labels)
@@ -115,7 +134,9 @@ def _classify(
         if not name and not (cells[:, position] != "").any():
             continue  # spreadsheets leave empty columns around a table
         labels = name is not None and (
-            name in as_text or is_named_like_id(name) or (name == "" and not numeric)
+            name in as_text
+            or (name == "" and not numeric)
+            or (may_be_id(name) and any(map(NOT_A_QUANTITY.fullmatch, opening)))
         )
         given = (cell.strip() for cell in opening if cell.strip().lower() not in MISSING)
         votes = [looks_numeric(cell) for cell in islice(given, 9)]
@@ -124,30 +145,53 @@ def _classify(
 
 
 def joined_text(pieces: list[dict[int, np.ndarray]]) -> dict[int, np.ndarray]:
-    """Whole text columns. One of plain numbers becomes numbers, but 007 stays text."""
-    columns = {position: np.concatenate([p[position] for p in pieces]) for position in pieces[0]}
-    for position, cells in columns.items():
-        with suppress(ValueError, OverflowError):
-            if ((whole := cells.astype(np.int64)).astype(str) == cells).all():
-                columns[position] = whole
-        with suppress(ValueError):
-            if any("." in cell for cell in cells[:OPENING_LINES]):
-                columns[position] = np.where(cells == "", "nan", cells).astype(np.float64)
-    return columns
+    return {position: np.concatenate([p[position] for p in pieces]) for position in pieces[0]}
 
 
-def read_table(path: Path, as_text: Collection[str] = ()) -> pd.DataFrame:
+def typed(cells: np.ndarray) -> np.ndarray:
+    """Plain numbers become numbers. But 007 stays text, as 1.10 beside 1.1 does."""
+    with suppress(ValueError, OverflowError):
+        if ((whole := cells.astype(np.int64)).astype(str) == cells).all():
+            return whole
+    with suppress(ValueError):
+        if any("." in cell for cell in cells[:OPENING_LINES]):
+            numbers = np.where(cells == "", "nan", cells).astype(np.float64)
+            return cells if _merges_spellings(cells, numbers) else numbers
+    return cells
+
+
+def _merges_spellings(cells: np.ndarray, numbers: np.ndarray) -> bool:
+    """4.0 is only another way to write 4."""
+    given = ~np.isnan(numbers)
+    spellings = {re.sub(r"[.,]0*$", "", cell) for cell in set(cells[given])}
+    return len(spellings) > len(set(numbers[given]))
+
+
+def _levels(cells: np.ndarray, where: str) -> np.ndarray:
+    with suppress(InputError):
+        numbers, wrong = as_numbers(cells.astype(TEXT)[:, None], where)
+        if not wrong.any() and not _merges_spellings(cells, numbers[:, 0]):
+            return numbers[:, 0]
+    return cells
+
+
+def read_table(path: Path, wanted: Wanted) -> pd.DataFrame:
     """A first column without a name becomes the index."""
+    if path.suffix.lower() in PARQUET_ENDINGS:
+        with reading(path), open(path, "rb") as file:
+            return require("pyarrow.parquet", "parquet").ParquetFile(file).read().to_pandas()
     with reading(path), open(path, "rb") as file:
-        if path.suffix.lower() in PARQUET_ENDINGS:
-            require("pyarrow", "parquet")
-            return pd.read_parquet(file)
-        pieces = list(sheets(file, str(path), as_text))
+        header = header_of(file, str(path))
+    spelled = set(header) if wanted.spelled is True else set(wanted.spelled or ())
+    pieces = _read_needed(path, header, wanted.columns, {*spelled, *wanted.text})
     names, numeric = pieces[0].names, pieces[0].numeric
     columns: dict[int, Any] = dict(
         zip(numeric, np.concatenate([p.numbers for p in pieces]).T, strict=True)
     )
     for position, cells in joined_text([piece.text for piece in pieces]).items():
+        name = None if names is None else names[position]
+        if name not in wanted.text:
+            cells = _levels(cells, str(path)) if name and name in spelled else typed(cells)
         absent = cells.dtype == object and np.isin(cells, ABSENT_LABELS)
         columns[position] = np.where(absent, np.array(None), cells) if np.any(absent) else cells
     table = pd.DataFrame(dict(sorted(columns.items())))
@@ -155,11 +199,27 @@ def read_table(path: Path, as_text: Collection[str] = ()) -> pd.DataFrame:
         return table.set_axis(pd.RangeIndex(table.shape[1]), axis=1)
     table = table.set_axis([names[position] for position in table.columns], axis=1)
     if table.columns[0] == "":
-        return table.iloc[:, 1:].set_axis(row_index(table.iloc[:, 0].to_numpy()))
+        return table.iloc[:, 1:].set_axis(pd.Index(table.iloc[:, 0].to_numpy()))
     return table
 
 
-def row_index(labels: np.ndarray) -> pd.Index:
-    """The labels of an unnamed column. R counts rows from 1 and pandas from 0; neither labels."""
-    index = pd.Index(labels)
-    return pd.RangeIndex(len(index)) if index.equals(pd.RangeIndex(1, len(index) + 1)) else index
+def _read_needed(
+    path: Path, header: list[str], needed: Collection[str] | None, as_text: set[str]
+) -> list[Sheet]:
+    try:
+        return _read_pieces(path, as_text)
+    except InputError:
+        if needed is None:
+            raise
+    # The other columns were tried first because they may settle what a comma means.
+    return _read_pieces(path, as_text | (set(header) - set(needed)))
+
+
+def _read_pieces(path: Path, as_text: set[str]) -> list[Sheet]:
+    try:
+        with reading(path), open(path, "rb") as file:
+            return list(sheets(file, str(path), as_text))
+    except TextAmongNumbersError as error:
+        if not may_be_id(error.column):
+            raise
+        return _read_pieces(path, as_text | {error.column})

@@ -208,8 +208,9 @@ def test_masks_and_runs_on_other_grids_are_named(tmp_path):
 def test_a_labelled_mask_is_matched_by_its_dimensions():
     mask = LABELLED[0] > 0
     assert_same_values(fit(X, open_targets(LABELLED, mask=mask.T)), fit(X, Y[:, Y[0] > 0]))
-    with pytest.raises(FracdaskError, match="labels along 'x'"):
-        fit(X, open_targets(LABELLED, mask=mask[::-1]))
+    assert_same_values(fit(X, open_targets(LABELLED, mask=mask[::-1])), fit(X, Y[:, Y[0] > 0]))
+    with pytest.raises(FracdaskError, match="labels differ between 'x' of the targets"):
+        fit(X, open_targets(LABELLED, mask=mask.assign_coords(x=mask.x + 100)))
 
 
 def test_files_in_alphabetical_order_draw_a_warning(tmp_path):

@@ -1,5 +1,6 @@
 """AnnData: in memory, as h5ad, or as Zarr."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -7,23 +8,41 @@ import numpy as np
 import pandas as pd
 
 from fracdask.io.formats.sparse import SparseSource
-from fracdask.io.location import Location
+from fracdask.io.formats.stored import as_text
 from fracdask.io.source import Axes, Coordinate, Source
 from fracdask.labels import counts_as_text
 from fracdask.tables.annotations import read_frames
-from fracdask.tables.choosing import choose_variable
+from fracdask.tables.choosing import SOME_MATRIX, choose_variable
+
+MATRIX_PATH = re.compile(r"(?:^|/)(raw/X|layers/[^/]+|X)$")
 
 
 def is_anndata(group: Any) -> bool:
-    return group.attrs.get("encoding-type") == "anndata" or ("obs" in group and "var" in group)
+    if "encoding-type" in group.attrs:
+        return as_text(group.attrs["encoding-type"]) == "anndata"
+    return all(_is_table(group.get(key)) for key in ("obs", "var"))
 
 
-def anndata_axes(obs_names: pd.Index, var: pd.DataFrame) -> Axes:
+def _is_table(item: Any) -> bool:
+    """A group of columns or, before anndata 0.7, an array of records."""
+    if hasattr(item, "dtype"):
+        return item.dtype.names is not None
+    return item is not None and "_index" in item.attrs
+
+
+def matrix_key(path: str) -> str | None:
+    """The end of an array's path, if an AnnData would keep a matrix there."""
+    found = MATRIX_PATH.search(path)
+    return found[1] if found else None
+
+
+def anndata_axes(obs: pd.DataFrame, var: pd.DataFrame) -> Axes:
     coords = {str(name): Coordinate(("var",), column.to_numpy()) for name, column in var.items()}
-    for dim, labels in (("obs", obs_names), ("var", var.index)):
+    for dim, labels in (("obs", obs.index), ("var", var.index)):
         counting = counts_as_text(labels)
         coords[dim] = Coordinate((dim,), pd.RangeIndex(len(labels)) if counting else labels)
-    return Axes(("obs", "var"), coords, sample_axis=0)
+    notes = {name: pd.Index(column) for name, column in obs.items()}
+    return Axes(("obs", "var"), coords, sample_axis=0, row_notes=notes)
 
 
 def matrix_name(variable: str | None, layers: list[str], has: dict[str, bool], where: Any) -> str:
@@ -31,25 +50,25 @@ def matrix_name(variable: str | None, layers: list[str], has: dict[str, bool], w
     names = [*(name for name, present in has.items() if present), *layers]
     wanted = {"raw/X": "raw", "raw.X": "raw"}.get(variable or "", variable)
     wanted = "X" if wanted is None and has["X"] else wanted and wanted.removeprefix("layers/")
-    chosen = choose_variable(dict.fromkeys(names, (2, 2)), wanted, where)
+    chosen = choose_variable(dict.fromkeys(names, SOME_MATRIX), wanted, where)
     is_layer = chosen in layers and (not has.get(chosen) or str(variable).startswith("layers/"))
     return f"layers/{chosen}" if is_layer else chosen
 
 
 def open_anndata(
-    location: Location, group: Any, variable: str | None, source_of: Callable[[str], Source]
+    where: object, group: Any, variable: str | None, source_of: Callable[[str], Source]
 ) -> tuple[Source, Axes]:
     """`group` is an open HDF5 file or Zarr group, and `source_of` opens one of its arrays."""
     raw = next((key for key in ("raw/X", "raw.X") if key in group), None)
     layers = sorted(group["layers"]) if "layers" in group else []
-    name = matrix_name(variable, layers, {"X": "X" in group, "raw": bool(raw)}, location)
+    name = matrix_name(variable, layers, {"X": "X" in group, "raw": bool(raw)}, where)
     key = raw if name == "raw" and raw else name
-    obs, var = read_frames(group, str(location), raw=name == "raw")
+    obs, var = read_frames(group, str(where), raw=name == "raw")
     attrs, shape = group[key].attrs, (len(obs), len(var))
-    encoding = str(attrs.get("encoding-type", attrs.get("h5sparse_format", "")))
+    encoding = as_text(attrs.get("encoding-type", attrs.get("h5sparse_format", "")))
     if not encoding.startswith(("csr", "csc")):
-        return source_of(key), anndata_axes(obs.index, var)
+        return source_of(key), anndata_axes(obs, var)
     values, indices = source_of(f"{key}/data"), source_of(f"{key}/indices")
     pointers = np.asarray(group[f"{key}/indptr"][...], np.int64)
     major = int(encoding.startswith("csc"))
-    return SparseSource(values, indices, pointers, shape, major), anndata_axes(obs.index, var)
+    return SparseSource(values, indices, pointers, shape, major), anndata_axes(obs, var)

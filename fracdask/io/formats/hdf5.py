@@ -1,5 +1,6 @@
-"""HDF5, which includes NetCDF-4 and MATLAB 7.3."""
+"""HDF5, which includes NetCDF-4, NWB and MATLAB 7.3."""
 
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,14 +8,31 @@ from typing import Any
 import numpy as np
 
 from fracdask.engine.protocols import ReadLog
+from fracdask.errors import InputError
 from fracdask.extras import require
-from fracdask.io.formats.cf import Packing, decoded_coordinates
+from fracdask.io.formats.anndata import is_anndata, matrix_key, open_anndata
+from fracdask.io.formats.hdf5_labels import (
+    axes_of,
+    is_dataset,
+    is_netcdf,
+    stored_array,
+    stored_group,
+)
+from fracdask.io.formats.nwb import in_units
+from fracdask.io.formats.packing import Packing
+from fracdask.io.formats.stored import (
+    StoredGroup,
+    is_sparse_group,
+    lineage,
+    not_an_array,
+    shapes_to_choose_from,
+)
 from fracdask.io.location import Location
-from fracdask.io.source import Axes, Box, Coordinate, Source
+from fracdask.io.source import Axes, Box, Source
 from fracdask.numerics.arrays import Array
-from fracdask.tables.choosing import choose_variable
+from fracdask.tables.choosing import SOME_MATRIX, choose_variable, complex_values
 
-BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+COMPLEX_FIELDS = (("real", "imag"), ("r", "i"))
 
 
 @contextmanager
@@ -29,11 +47,11 @@ def hdf5_file(location: Location) -> Iterator[Any]:
 
 class Hdf5Source(Source):
     def __init__(self, location: Location, dataset: Any) -> None:
+        if location.is_local:  # an external link leads to another file
+            location = Location(dataset.file.filename)
         self.locations, self.name = (location,), dataset.name
-        self.dtype, self.packing = (
-            dataset.dtype.newbyteorder("="),
-            Packing.from_attributes(dataset.attrs),
-        )
+        self.dtype = dataset.dtype.newbyteorder("=")
+        self.packing = Packing.from_attributes(dataset.attrs, self.dtype, is_netcdf(dataset))
         # MATLAB stores its arrays with the axes reversed.
         self.step = -1 if "MATLAB_class" in dataset.attrs else 1
         contiguous = (1,) * dataset.ndim if location.is_local else (1, *dataset.shape[1:])
@@ -52,53 +70,97 @@ class Hdf5Source(Source):
         return self.packing.decode(values.T if self.step < 0 else values)
 
 
-def open_hdf5(location: Location, file: Any, variable: str | None) -> tuple[Source, Axes]:
-    datasets = {}
-
-    def note(name: str, item: Any) -> None:
-        if hasattr(item, "dtype") and hasattr(item, "is_scale") and not name.startswith("#"):
-            datasets[name] = item
-
-    file.visititems(note)
-    labels = {name for item in datasets.values() for name in _listed_coordinates(item)}
-    shapes = {
-        name: item.shape
-        for name, item in datasets.items()
-        if item.dtype.kind in "biuf" and item.shape and not item.is_scale and name not in labels
-    }
-    dataset = datasets[choose_variable(shapes, variable and variable.strip("/"), location)]
-    return Hdf5Source(location, dataset), _axes(dataset)
-
-
-def _text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
+def open_hdf5(location: Location, variable: str | None, within: str = "/") -> tuple[Source, Axes]:
+    """`variable` is a path from the group `within`."""
+    with hdf5_file(location) as file:
+        group, variable = file[within], variable and variable.strip("/")
+        if is_anndata(group):
+            return _open_anndata(location, group, variable)
+        if not variable or variable not in group:
+            variable = choose_variable(_shapes(location, group), variable, location)
+        path = posixpath.join(within, variable).strip("/")
+        _refuse_unreadable(location, file, path)
+        if (key := matrix_key(path)) and is_anndata(holder := file["/" + path.removesuffix(key)]):
+            return _open_anndata(location, holder, key)
+        dataset = _numbers(file[path], f"{path!r} in {location}")
+        source: Source = Hdf5Source(location, dataset)
+        if "conversion" in dataset.attrs:
+            series = stored_group(file["/" + posixpath.dirname(path)])
+            source = in_units(source, stored_array(dataset), series, location.name)
+        return source, axes_of(dataset)
 
 
-def _listed_coordinates(dataset: Any) -> list[str]:
-    return _text(dataset.attrs.get("coordinates", "")).split()
+def _open_anndata(location: Location, group: Any, variable: str | None) -> tuple[Source, Axes]:
+    def source_of(key: str) -> Source:
+        path = posixpath.join(group.name, key).strip("/")
+        _refuse_unreadable(location, group.file, path)
+        return Hdf5Source(location, _numbers(group[key], f"{path!r} in {location}"))
+
+    return open_anndata(location, group, variable, source_of)
 
 
-def _dims(dataset: Any) -> tuple[str, ...]:
-    scales = [dataset] if dataset.is_scale else [dim[0] for dim in dataset.dims if len(dim)]
-    names = tuple(scale.name.rpartition("/")[2] for scale in scales)
-    return names if len(set(names)) == dataset.ndim else ()
+def _follow(location: Location, group: Any, name: str) -> Any:
+    """None for a link that cannot be followed."""
+    item = group.get(name)
+    # In a file that is read through a stream, HDF5 takes that same stream for any other file.
+    if item is None or (not location.is_local and item.file != group.file):
+        return None
+    return item
 
 
-def _axes(dataset: Any) -> Axes:
-    dims = _dims(dataset)
-    if not dims:
-        return Axes.plain(dataset.ndim)
-    members = {name: dim[0] for name, dim in zip(dims, dataset.dims, strict=True)}
-    members |= {n: dataset.parent[n] for n in _listed_coordinates(dataset) if n in dataset.parent}
-    stored = {
-        name: Coordinate(
-            _dims(member),
-            np.asarray((member.asstr() if member.dtype.kind in "OS" else member)[...]),
-            dict(member.attrs),
-        )
-        for name, member in members.items()
-        if _dims(member)
-        and set(_dims(member)) <= set(dims)
-        and not _text(member.attrs.get("NAME", "")).startswith(BARE_DIMENSION)
-    }
-    return Axes(dims, decoded_coordinates(stored))
+def _is_pandas(item: Any) -> bool:
+    return "pandas_type" in item.attrs
+
+
+def _shapes(location: Location, root: Any) -> dict[str, tuple[int, ...]]:
+    """Everything below the group, and once only however many links lead to it."""
+    groups: dict[str, StoredGroup] = {}
+    unreadable, seen, pending = [], {root}, [("", root)]
+    while pending:
+        path, group = pending.pop(0)
+        arrays = {}
+        for name in group:
+            item, key = _follow(location, group, name), posixpath.join(path, name)
+            if item is None:
+                unreadable.append(key)
+            elif item in seen or name.startswith("#"):  # MATLAB's own groups
+                continue
+            elif is_dataset(item):
+                arrays[name] = stored_array(item)
+            elif hasattr(item, "keys") and (_is_pandas(item) or is_sparse_group(item)):
+                unreadable.append(key)
+            elif hasattr(item, "keys"):
+                pending.append((key, item))
+            seen.add(item)
+        groups[path] = StoredGroup(group.attrs, arrays)
+    return shapes_to_choose_from(groups) | dict.fromkeys(unreadable, SOME_MATRIX)
+
+
+def _refuse_unreadable(location: Location, file: Any, path: str) -> None:
+    for place in reversed(lineage(path)[:-1]):
+        item = _follow(location, file, place)
+        if item is None:
+            link = file.get(place, getlink=True)
+            target = getattr(link, "filename", None) or getattr(link, "path", None)
+            raise InputError(
+                f"{place!r} in {location} is a link to {target!r}, which is missing or, from a "
+                "URL, cannot be followed. Give the file that holds the array."
+            )
+        if _is_pandas(item):
+            raise InputError(
+                f"{place!r} in {location} was written by pandas' to_hdf, which may pickle the "
+                "labels, so it is not read. If you trust the file, give pandas.read_hdf(path, "
+                "key), or save that with to_parquet."
+            )
+
+
+def _numbers(item: Any, what: str) -> Any:
+    """The item, if it is an array of real numbers."""
+    if not is_dataset(item):
+        raise not_an_array(item if hasattr(item, "keys") else (), what)
+    if item.dtype.kind == "c" or item.dtype.names in COMPLEX_FIELDS:
+        raise complex_values(what)
+    if item.dtype.kind not in "biuf" or item.shape is None:
+        kind = "records" if item.dtype.names else "text, references, ragged rows or nothing"
+        raise InputError(f"{what} holds {kind}. Save the targets as one array of real numbers.")
+    return item

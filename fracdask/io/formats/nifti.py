@@ -8,10 +8,10 @@ import numpy as np
 
 from fracdask.errors import InputError
 from fracdask.extras import require
-from fracdask.io.formats.cf import Packing
+from fracdask.io.formats.packing import Packing
 from fracdask.io.formats.raw import RawSource, unpacked
 from fracdask.io.location import Location
-from fracdask.io.source import Axes, Coordinate, Source
+from fracdask.io.source import ArraySource, Axes, Coordinate, Source
 
 CIFTI_EXTENSION = 32
 NIFTI2_HEADER_BYTES = 540
@@ -42,13 +42,28 @@ def open_nifti(location: Location) -> tuple[Source, Axes]:
     return RawSource(location, offset, shape, header.get_data_dtype(), True, packing), axes
 
 
-def _four_axes(shape: tuple[int, ...], location: Location) -> tuple[int, ...]:
+def open_image(image: Any) -> tuple[Source, Axes]:
+    """A nibabel image, whose affine may have changed since it was loaded."""
+    is_volume = hasattr(image.header, "get_qform")
+    if not image.in_memory and image.get_filename():
+        source, axes = open_nifti(Location(image.get_filename()))
+        if not is_volume:
+            return source, axes
+    elif is_volume:
+        source = ArraySource(
+            np.asarray(image.dataobj).reshape(_four_axes(image.shape, "The image"))
+        )
+    else:
+        raise InputError("Save this image as NIfTI or CIFTI, and give its path.")
+    # A new image has a copy of the header, brought into line with the affine as on saving.
+    return source, volume_axes(type(image)(image.dataobj, image.affine, image.header).header)
+
+
+def _four_axes(shape: tuple[int, ...], where: object) -> tuple[int, ...]:
     """A single volume is one sample. Some programs put the samples on the fifth axis."""
     beyond = [size for size in shape[3:] if size > 1] or [1]
     if len(beyond) > 1:
-        raise InputError(
-            f"{location} has shape {shape}. Give a NIfTI file with three or four axes."
-        )
+        raise InputError(f"{where} has shape {shape}. Give a NIfTI file with three or four axes.")
     return (*(*shape, 1, 1)[:3], *beyond)
 
 

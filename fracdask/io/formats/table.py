@@ -1,7 +1,7 @@
-"""Targets in tables: DataFrames, text files and Parquet. Annotation columns become coordinates."""
+"""Targets in tables: data frames, text files and Parquet. Annotations become coordinates."""
 
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,98 +12,120 @@ from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
 from fracdask.extras import require
 from fracdask.io.location import Location
-from fracdask.io.source import ArraySource, Axes, Box, Coordinate, Source
-from fracdask.labels import as_labels, counts_as_text
+from fracdask.io.source import ArraySource, Axes, Box, Source
+from fracdask.io.target_table import TargetTable
+from fracdask.labels import counts_as_text
 from fracdask.numerics.arrays import Array
-from fracdask.tables.columns import annotation_names, is_numeric
-from fracdask.tables.reading import header_of, joined_text, row_index, sheets
-
-
-def _axes(index: pd.Index, names: pd.Index, annotations: Mapping[Any, Array], where: Any) -> Axes:
-    """Without an index of its own, a table's rows are labelled by its first annotation."""
-    if not len(names):
-        raise InputError(f"{where} has no column of numbers.")
-    if as_labels(index) is None and annotations:
-        index = pd.Index(next(iter(annotations.values())))
-    coords = {str(name): Coordinate(("row",), values) for name, values in annotations.items()}
-    coords |= {"row": Coordinate(("row",), index), "column": Coordinate(("column",), names)}
-    bare = as_labels(index) is None and as_labels(names) is None
-    return Axes(("row", "column"), coords, sample_axis=0 if bare else None)
+from fracdask.tables.columns import check_listed, is_mostly_numbers, perhaps_annotations
+from fracdask.tables.frames import Table, is_numeric, stored_index_keys
+from fracdask.tables.reading import TextAmongNumbersError, header_of, joined_text, sheets, typed
 
 
 def _is_value(frame: pd.DataFrame, listed: Collection[str], where: Any) -> Array:
-    named = annotation_names(frame.columns.tolist(), listed, where)
-    kinds = zip(frame.columns, frame.dtypes, strict=True)
-    return np.array([is_numeric(dtype) and name not in named for name, dtype in kinds], bool)
+    check_listed(listed, frame.columns, where)
+    dtypes = frame.dtypes.to_numpy()
+    if any(dtype.kind == "c" for dtype in set(dtypes)):
+        raise InputError(f"The targets must be real numbers, but {where} has complex ones.")
+    return np.array([is_numeric(dtype) for dtype in dtypes], bool) & ~frame.columns.isin(listed)
 
 
-def _annotations(frame: pd.DataFrame, listed: Collection[str], where: Any) -> dict[Any, Array]:
-    named = annotation_names(frame.columns.tolist(), [n for n in listed if n in frame], where)
+def _annotations(frame: pd.DataFrame, listed: Collection[str], where: Any) -> dict[Any, Any]:
+    named = {*listed, *perhaps_annotations(frame.columns)}
     for name, column in frame.items():
-        if name not in named and (
-            column.dtype == object or isinstance(column.dtype, pd.StringDtype)
-        ):
-            numbers = pd.to_numeric(column.dropna()[:1000], errors="coerce")
-            if 2 * numbers.notna().sum() > len(numbers):
-                raise InputError(
-                    f"Column {name!r} of {where} holds numbers as text, or among text. Convert it "
-                    "or, if it describes the targets, list it in `annotations`."
-                )
-    return {name: column.to_numpy() for name, column in frame.items()}
+        if name not in named and is_mostly_numbers(column):
+            raise InputError(
+                f"Column {name!r} of {where} holds numbers as text, or among text. Convert it "
+                "or, if it describes the rows, list it in `annotations`."
+            )
+    return {name: pd.Index(column, tupleize_cols=False) for name, column in frame.items()}
 
 
-def open_frame(frame: pd.DataFrame, listed: Collection[str]) -> tuple[Source, Axes]:
-    frame, where = frame.infer_objects(), "the table of targets"
+def open_frame(table: Table, listed: Collection[str]) -> tuple[Source, Axes]:
+    frame, where = table.frame, "the table of targets"
     is_value = _is_value(frame, listed, where)
+    named = perhaps_annotations(frame.columns)
     values = frame if is_value.all() else frame.iloc[:, is_value]
-    axes = _axes(
-        frame.index, values.columns, _annotations(frame.iloc[:, ~is_value], listed, where), where
-    )
+    # An ID's type must not change the measurements', nor lose digits to theirs.
+    exact = {name: pd.Index(c) for name, c in values.loc[:, values.columns.isin(named)].items()}
     plain = all(isinstance(dtype, np.dtype) for dtype in set(values.dtypes))
     array = values.to_numpy() if plain else values.to_numpy(np.float64, na_value=np.nan)
-    return ArraySource(real_array(array, "targets")), axes
+    return TargetTable(
+        ArraySource(real_array(array, "targets")),
+        values.columns,
+        frame.index,
+        table.keys,
+        _annotations(frame.iloc[:, ~is_value], listed, where),
+        where,
+        _numpy_dtypes(values),
+        exact,
+    ).opened()
+
+
+def _numpy_dtypes(frame: pd.DataFrame) -> list[np.dtype]:
+    plain = {d: getattr(d, "numpy_dtype", getattr(d, "subtype", d)) for d in set(frame.dtypes)}
+    return [plain[dtype] for dtype in frame.dtypes]
 
 
 def open_text(location: Location, listed: Collection[str]) -> tuple[Source, Axes]:
-    """Text cannot be read by target, so its numbers go once to a file that vanishes with us."""
     with location.open() as file:
-        named = annotation_names(header_of(file, str(location)), listed, location)
+        header = header_of(file, str(location))
+    check_listed(listed, header, location)
+    as_text, named = set(listed), perhaps_annotations(header)
+    while True:
+        try:
+            return _read_text(location, as_text).opened()
+        except TextAmongNumbersError as error:
+            if error.column not in named:
+                raise
+            as_text.add(error.column)  # such as chromosomes 1 to 22, and then X
+
+
+def _read_text(location: Location, as_text: Collection[str]) -> TargetTable:
+    """Text cannot be read by target, so its numbers go once to a file that vanishes with us."""
     text, rows = [], 0
     with location.open() as file, tempfile.TemporaryFile() as spool:
-        for sheet in sheets(file, str(location), named):
+        for sheet in sheets(file, str(location), as_text):
             spool.write(sheet.numbers.tobytes())
             text.append(sheet.text)
             rows += len(sheet.numbers)
-        names, numeric, columns = sheet.names, sheet.numeric, joined_text(text)
-        index = pd.Index(pd.RangeIndex(rows))
-        if names is None:
-            labels = pd.Index(pd.RangeIndex(len(numeric)))
-            annotations = {f"column_{position}": cells for position, cells in columns.items()}
-        else:
-            labels = pd.Index([names[position] for position in numeric])
-            annotations = {names[position]: cells for position, cells in columns.items()}
-            if counts_as_text(labels):
-                labels = pd.RangeIndex(len(labels))
-            if "" in annotations:
-                index = row_index(annotations.pop(""))
-        axes = _axes(index, labels, annotations, location)
+        names, numeric = sheet.names, sheet.numeric
+        if not len(numeric):
+            raise InputError(f"{location} has no column of numbers.")
         spool.flush()
-        source = ArraySource(
-            np.asarray(np.memmap(spool, np.float64, "r", shape=(rows, len(numeric))))
-        )
+        numbers = np.memmap(spool, np.float64, "r", shape=(rows, len(numeric)))
+    source = ArraySource(np.asarray(numbers))
     source.locations = (location,)
-    return source, axes
+    columns = {position: pd.Index(typed(cells)) for position, cells in joined_text(text).items()}
+    index = pd.Index(pd.RangeIndex(rows))
+    if names is None:
+        labels = pd.Index(pd.RangeIndex(len(numeric)))
+        annotations = {f"column_{position}": cells for position, cells in columns.items()}
+    else:
+        labels = pd.Index([names[position] for position in numeric], dtype=object)
+        annotations = {names[position]: cells for position, cells in columns.items()}
+        if counts_as_text(labels):
+            labels = pd.Index(np.arange(len(labels)))
+        index = annotations.pop("", index)
+    return TargetTable(
+        source,
+        labels,
+        index,
+        stored_index_keys(index),
+        annotations,
+        location,
+        lacks_header=names is None,
+    )
 
 
 class ParquetSource(Source):
     copies = 3
 
     def __init__(
-        self, location: Location, names: Sequence[str], dtype: np.dtype, groups: Sequence[int]
+        self, location: Location, fields: Sequence[int], dtype: np.dtype, groups: Sequence[int]
     ) -> None:
-        self.locations, self.names, self.dtype = (location,), names, dtype
+        self.locations, self.fields, self.dtype = (location,), fields, dtype
         self.starts = np.cumsum([0, *groups])
-        self.shape, self.chunks = (int(self.starts[-1]), len(names)), (max(groups, default=1), 1)
+        self.shape, self.chunks = (int(self.starts[-1]), len(fields)), (max(groups, default=1), 1)
 
     @property
     def read_dtype(self) -> np.dtype:
@@ -114,27 +136,55 @@ class ParquetSource(Source):
         first, last = np.searchsorted(self.starts, [rows.start, rows.stop - 1], "right") - 1
         with self.locations[0].open() as file:
             opened = require("pyarrow.parquet", "parquet").ParquetFile(file)
-            table = opened.read_row_groups(
-                range(first, last + 1), self.names[columns], use_threads=False
-            )
-        table = table.slice(rows.start - self.starts[first], rows.stop - rows.start)
-        return np.array([column.to_numpy() for column in table.columns], self.read_dtype).T
+            found = _fields(opened, range(first, last + 1), self.fields[columns])
+        wanted = (rows.start - self.starts[first], rows.stop - rows.start)
+        return np.array([c.slice(*wanted).to_numpy() for c in found], self.read_dtype).T
+
+
+def _fields(opened: Any, groups: range, positions: Sequence[int]) -> list[Any]:
+    """Arrow selects by name, and gives all the fields of one name together."""
+    names = opened.schema_arrow.names
+    wanted = list(dict.fromkeys(names[position] for position in positions))
+    table = opened.read_row_groups(groups, wanted, use_threads=False)
+    in_file, in_table = (
+        pd.Series(range(len(listed))).groupby(listed, sort=False).indices
+        for listed in (np.array(names, object), np.array(table.column_names, object))
+    )
+    places = {
+        int(stored): int(read)
+        for name in wanted
+        for stored, read in zip(in_file[name], in_table[name], strict=True)
+    }
+    return [table.column(places[position]) for position in positions]
 
 
 def open_parquet(location: Location, listed: Collection[str]) -> tuple[Source, Axes]:
     with location.open() as file:
         opened = require("pyarrow.parquet", "parquet").ParquetFile(file)
-        empty = opened.schema_arrow.empty_table().to_pandas()
+        schema = opened.schema_arrow
+        empty = schema.empty_table().to_pandas()
         is_value = _is_value(empty, listed, location)
-        indexes = (opened.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-        fields = np.array(
-            [name for name in opened.schema_arrow.names if name not in indexes], object
-        )
-        described = opened.read(list(fields[~is_value]), use_pandas_metadata=True).to_pandas()
+        is_named = empty.columns.isin(perhaps_annotations(empty.columns))
+        indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+        fields = np.flatnonzero([name not in indexes for name in schema.names])
+        loaded = dict.fromkeys(schema.names[field] for field in fields[~is_value | is_named])
+        described = opened.read(list(loaded), use_pandas_metadata=True).to_pandas()
         groups = [opened.metadata.row_group(i).num_rows for i in range(opened.num_row_groups)]
+    if not is_value.any():
+        raise InputError(f"{location} has no column of numbers.")
     index = described.index if len(described) == sum(groups) else pd.RangeIndex(sum(groups))
-    axes = _axes(
-        index, empty.columns[is_value], _annotations(described, listed, location), location
+    values, dtypes = empty.columns[is_value], _numpy_dtypes(empty.loc[:, is_value])
+    source = ParquetSource(
+        location, fields[is_value].tolist(), np.result_type(*set(dtypes)), groups
     )
-    dtype = np.result_type(*{getattr(kind, "numpy_dtype", kind) for kind in empty.dtypes[is_value]})
-    return ParquetSource(location, list(fields[is_value]), dtype, groups), axes
+    is_number = described.columns.isin(values)
+    return TargetTable(
+        source,
+        values,
+        index,
+        stored_index_keys(index),
+        _annotations(described.loc[:, ~is_number], listed, location),
+        location,
+        dtypes,
+        {name: pd.Index(column) for name, column in described.loc[:, is_number].items()},
+    ).opened()

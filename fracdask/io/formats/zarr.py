@@ -1,21 +1,40 @@
 """Targets in Zarr, format 2 or 3."""
 
 import base64
+import posixpath
 import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import zarr
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from fracdask.engine.protocols import ReadLog
-from fracdask.errors import FracdaskError, InputError, NotFoundError, StoreError
-from fracdask.io.formats.cf import Packing, decoded_coordinates
+from fracdask.errors import FracdaskError, InputError, NotFoundError, PassingError, StoreError
+from fracdask.io.formats.anndata import is_anndata, matrix_key, open_anndata
+from fracdask.io.formats.arrays import array_source
+from fracdask.io.formats.cf import stored_axes
+from fracdask.io.formats.nwb import in_units
+from fracdask.io.formats.packing import Packing
+from fracdask.io.formats.stored import (
+    StoredArray,
+    StoredGroup,
+    is_sparse_group,
+    listed_coordinates,
+    not_an_array,
+    shapes_to_choose_from,
+)
 from fracdask.io.location import Location
-from fracdask.io.source import Axes, Box, Coordinate, Source
+from fracdask.io.source import Axes, Box, Source
 from fracdask.io.zarr_store import WatchedStore, run_here
 from fracdask.numerics.arrays import Array
-from fracdask.tables.choosing import choose_variable
+from fracdask.tables.choosing import SOME_MATRIX, choose_variable
+
+Node = zarr.Array | zarr.Group
 
 
 class ZarrSource(Source):
@@ -52,7 +71,7 @@ class ZarrSource(Source):
 
 
 def packing_of(array: zarr.Array) -> Packing:
-    return Packing.from_attributes(_cf_attributes(array))
+    return Packing.from_attributes(_cf_attributes(array), array.dtype)
 
 
 def _cf_attributes(array: zarr.Array) -> dict[str, Any]:
@@ -68,7 +87,7 @@ def _cf_attributes(array: zarr.Array) -> dict[str, Any]:
     return attrs
 
 
-def location_of(node: zarr.Array | zarr.Group) -> Location | None:
+def location_of(node: Node) -> Location | None:
     """Where workers can find an open array or group, if anywhere."""
     root = store_location(node.store)
     return root and root / node.path
@@ -87,7 +106,7 @@ def store_location(store: Any) -> Location | None:
     return None
 
 
-def open_node(location: Location) -> zarr.Array | zarr.Group | None:
+def open_node(location: Location) -> Node | None:
     try:
         # Consolidated metadata may be stale, but over HTTP it is the only way to list a group.
         return zarr.open(
@@ -105,76 +124,151 @@ def _is_web(location: Location) -> bool:
     return location.url.startswith(("http://", "https://"))
 
 
-def open_zarr_source(
-    location: Location, node: zarr.Array | zarr.Group | None, variable: str | None
-) -> tuple[Source, Axes]:
+def open_zarr(location: Location, variable: str | None) -> tuple[Source, Axes]:
+    node = open_node(location)
     if node is None:
         raise NotFoundError(
             f"{location} does not exist, or is not a Zarr store or a file of a known format. "
             "Check the path."
         )
+    return open_zarr_node(node, variable)
+
+
+def open_zarr_node(node: Node, variable: str | None) -> tuple[Source, Axes]:
+    """A node that has no location, such as one in memory, is read through Dask."""
+    where, variable = location_of(node) or "The Zarr store", variable and variable.strip("/")
     if isinstance(node, zarr.Group):
-        location = location / (variable or _only_variable(node, location))
-        group, array = node, open_node(location)
-        if not isinstance(array, zarr.Array):
-            choose_variable(_shapes(group), variable, location.parent)
-            raise InputError(f"{location} is not an array.")
-        return ZarrSource(location, array), axes_of(
-            array, group if "/" not in (variable or "") else _parent(location)
+        if is_anndata(node):
+            return _open_anndata(node, variable)
+        member = _member(node, variable) if variable else None
+        if member is None:
+            variable = choose_variable(_shapes(node), variable, where)
+            member = _member(node, variable)
+        if member is None:
+            raise InputError(f"{where} lists {variable!r}, but does not hold it. Write it again.")
+        node = member
+    elif variable is not None:
+        raise InputError(f"{where} is a single array, so it has no variable {variable!r}.")
+    if key := matrix_key(str(location_of(node) or node.path)):
+        holder = next(islice(_groups_above(node), key.count("/"), None), None)
+        if holder is not None and is_anndata(holder):
+            return _open_anndata(holder, key)
+    if isinstance(node, zarr.Group):
+        raise not_an_array(list(node), f"{variable!r} in {where}")
+    return _open_array(node)
+
+
+def _open_array(node: zarr.Array) -> tuple[Source, Axes]:
+    array, source = _stored_array(node), _source(node)
+    names = [*filter(None, array.dims), *listed_coordinates(array.attrs)]
+    groups = []
+    if names or "conversion" in array.attrs:
+        groups = [_stored_group(group, names) for group in _groups_above(node)]
+    if groups:
+        source = in_units(source, array, groups[0], str(location_of(node) or node.path))
+    return source, stored_axes(array, groups)
+
+
+def _open_anndata(group: Any, variable: str | None) -> tuple[Source, Axes]:
+    where = location_of(group) or "The Zarr store"
+    return open_anndata(where, group, variable, lambda key: _source(group[key]))
+
+
+def _source(array: zarr.Array) -> Source:
+    _refuse_pickles(array)
+    if location := location_of(array):
+        return ZarrSource(location, array)
+    return array_source(da.from_array(array, chunks=array.chunks, name=False), packing_of(array))
+
+
+def _refuse_pickles(array: zarr.Array) -> None:
+    codecs = (*array.filters, *array.compressors)
+    if any(getattr(codec, "codec_id", None) == "pickle" for codec in codecs):
+        raise InputError(
+            f"{location_of(array) or array.path} is pickled, and reading it could run code. "
+            "Write it again with another codec."
         )
-    if variable is not None:
-        raise InputError(f"{location} is a single array, so it has no variable {variable!r}.")
-    return ZarrSource(location, node), axes_of(node, _parent(location) if dims_of(node) else None)
 
 
-def _parent(location: Location) -> zarr.Group | None:
-    """The group that may hold an array's coordinates."""
-    if location.parent.url.endswith(":/"):
+def _member(group: zarr.Group, path: str) -> Node | None:
+    location = location_of(group)
+    return open_node(location / path) if location else group.get(path)
+
+
+def _groups_above(node: Node) -> Iterator[zarr.Group]:
+    """Nearest first, up to the root of the store."""
+    while (parent := _parent(node)) is not None:
+        yield parent
+        if str(location_of(parent)).lower().endswith(".zarr"):
+            return
+        node = parent
+
+
+def _parent(node: Node) -> zarr.Group | None:
+    location = location_of(node)
+    if location is None:
+        with suppress(FileNotFoundError):
+            path = posixpath.dirname(node.path)
+            return zarr.open_group(node.store, path=path, mode="r") if node.path else None
+        return None
+    if location.parent.url.endswith(":/") or location.parent.url == location.url:
         return None
     try:
-        node = open_node(location.parent)
+        parent = open_node(location.parent)
     except StoreError as error:
         if type(error) is not StoreError:
             raise
         return None  # the user may be allowed the array alone
-    return node if isinstance(node, zarr.Group) else None
+    return parent if isinstance(parent, zarr.Group) else None
 
 
-def _arrays(group: zarr.Group) -> dict[str, zarr.Array]:
+def _members(group: zarr.Group) -> dict[str, Node]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Object at .* is not recognized")
-        return dict(group.arrays())
+        return dict(group.members())
 
 
-def _shapes(group: zarr.Group) -> dict[str, tuple[int, ...]]:
-    arrays = _arrays(group)
-    coordinates = {name for array in arrays.values() for name in _coordinate_names(array)}
-    return {name: array.shape for name, array in arrays.items() if name not in coordinates}
+def _shapes(root: zarr.Group) -> dict[str, tuple[int, ...]]:
+    groups: dict[str, StoredGroup] = {}
+    sparse, pending = [], [("", root)]
+    while pending:
+        path, group = pending.pop()
+        members = _members(group)
+        if path and is_sparse_group(members):
+            sparse.append(path)
+            continue
+        groups[path] = StoredGroup(group.attrs, _stored_arrays(members))
+        for name, member in members.items():
+            if isinstance(member, zarr.Group):
+                pending.append((posixpath.join(path, name), member))
+    return shapes_to_choose_from(groups) | dict.fromkeys(sparse, SOME_MATRIX)
 
 
-def _only_variable(group: zarr.Group, location: Location) -> str:
-    return choose_variable(_shapes(group), None, location)
+def _stored_group(group: zarr.Group, wanted: list[str]) -> StoredGroup:
+    """The wanted arrays are found even in a group that cannot be listed."""
+    members: dict[str, Node | None] = {}
+    try:
+        members |= _members(group)
+    except (StoreError, ValueError) as error:  # not allowed, or a member is beyond Zarr
+        if isinstance(error, PassingError):
+            raise
+    for name in map(posixpath.basename, [*wanted, *listed_coordinates(group.attrs)]):
+        if name not in members:
+            members[name] = group.get(name)
+    return StoredGroup(group.attrs, _stored_arrays(members))
 
 
-def dims_of(array: zarr.Array) -> tuple[str, ...]:
-    names: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get(
-        "_ARRAY_DIMENSIONS", ()
-    )
-    return tuple(names) if all(names) else ()
+def _stored_arrays(members: Mapping[str, Node | None]) -> dict[str, StoredArray]:
+    return {name: _stored_array(m) for name, m in members.items() if isinstance(m, zarr.Array)}
 
 
-def _coordinate_names(array: zarr.Array) -> list[str]:
-    return [*dims_of(array), *str(array.attrs.get("coordinates", "")).split()]
+def _stored_array(array: zarr.Array) -> StoredArray:
+    def read() -> Any:
+        _refuse_pickles(array)
+        return array[...]
 
-
-def axes_of(array: zarr.Array, group: zarr.Group | None) -> Axes:
-    dims = dims_of(array)
-    if not dims:
-        return Axes.plain(array.ndim)
-    members = {} if group is None else {name: group.get(name) for name in _coordinate_names(array)}
-    stored = {
-        name: Coordinate(dims_of(member), np.asarray(member[...]), _cf_attributes(member))
-        for name, member in members.items()
-        if isinstance(member, zarr.Array) and dims_of(member) and set(dims_of(member)) <= set(dims)
-    }
-    return Axes(dims, decoded_coordinates(stored))
+    names: Any = getattr(array.metadata, "dimension_names", None)
+    names = names or array.attrs.get("_ARRAY_DIMENSIONS") or (None,) * array.ndim
+    # Objects in Zarr are strings or bytes of any length.
+    dtype = np.dtype(str) if array.dtype.kind == "O" else array.dtype
+    return StoredArray(tuple(names), array.shape, dtype, _cf_attributes(array), read)

@@ -1,0 +1,48 @@
+"""Read a design, or another input with a row for each sample, from a local file."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fracdask.errors import InputError, a_few
+from fracdask.pairing.keys import column_key
+from fracdask.tables import matlab
+from fracdask.tables.choosing import choose_variable
+from fracdask.tables.frames import Table, stored_index_keys
+from fracdask.tables.reading import Wanted, read_table, reading
+
+
+def read_file(source: str | os.PathLike[str], wanted: Wanted | None = None) -> Any:
+    """An array or a `Table`. "file:a,b" picks columns of a table, or a MATLAB file's variable."""
+    path, part = Path(source).expanduser(), None
+    if ":" in path.name and not path.exists():
+        name, _, part = path.name.partition(":")
+        path = path.with_name(name)
+    with reading(path):
+        if path.suffix.lower() == ".npy":
+            return np.load(path, mmap_mode="r", allow_pickle=False)
+        if path.suffix.lower() == ".mat":
+            with open(path, "rb") as file:
+                remedy = f'Name one as "{path.name}:NAME"'
+                return matlab.load(
+                    file, choose_variable(matlab.shapes_in(file), part, path, remedy)
+                )
+    if part is None:
+        frame = read_table(path, wanted or Wanted())
+        return Table(frame, stored_index_keys(frame.index))
+    return _picked(path, part, wanted or Wanted())
+
+
+def _picked(path: Path, part: str, wanted: Wanted) -> Table:
+    """The other columns may still hold the key."""
+    listed = [name.strip() for name in part.split(",")]
+    frame = read_table(path, wanted._replace(columns=[part, *listed]))
+    names = [part] if part in frame else listed
+    if unknown := [name for name in names if name not in frame]:
+        raise InputError(
+            f"{path} has no column {a_few(unknown)}. It has {a_few(frame.columns, 10)}."
+        )
+    others = [column_key(name, column) for name, column in frame.items() if name not in names]
+    return Table(frame[names], [*stored_index_keys(frame.index), *others], picked=True)

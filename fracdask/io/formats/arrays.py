@@ -1,0 +1,78 @@
+"""NumPy, Dask and sparse arrays."""
+
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.array.utils import meta_from_array
+from scipy import sparse
+
+from fracdask.design.checks import real_array
+from fracdask.engine.protocols import ReadLog
+from fracdask.errors import InputError
+from fracdask.io.formats.packing import Packing
+from fracdask.io.formats.sparse import sparse_in_memory
+from fracdask.io.source import ArraySource, Box, Source
+from fracdask.tables.choosing import complex_values
+
+AS_STORED = Packing()
+
+
+class DaskSource(ArraySource):
+    """Any block may turn out to be masked, whatever the array says of itself."""
+
+    def __init__(self, values: da.Array, packing: Packing) -> None:
+        super().__init__(values)
+        self.packing = packing
+        self.is_masked = np.ma.isMaskedArray(meta_from_array(values))
+
+    @property
+    def read_dtype(self) -> np.dtype:
+        dtype = self.packing.decoded_dtype(self.dtype)
+        return np.result_type(dtype, np.float32) if self.is_masked else dtype
+
+    def read(self, box: Box, log: ReadLog) -> Any:
+        # After the slice, which Dask can then still pass on to the array's own store.
+        dtype = self.read_dtype
+        meta = np.empty((0,) * len(box), dtype)
+        return self.values[box].map_blocks(_decoded, self.packing, dtype, dtype=dtype, meta=meta)
+
+
+class DecodedSource(ArraySource):
+    def __init__(self, stored: np.ndarray, packing: Packing) -> None:
+        super().__init__(packing.decode(stored))
+        self.dtype = stored.dtype
+
+    @property
+    def read_dtype(self) -> np.dtype:
+        return np.dtype(self.values.dtype)
+
+
+def array_source(values: Any, packing: Packing = AS_STORED) -> Source:
+    if sparse.issparse(values):
+        return sparse_in_memory(values)
+    if not isinstance(values, da.Array):
+        if getattr(getattr(values, "dtype", None), "kind", None) == "c":
+            raise complex_values("The array of targets")
+        array = real_array(values, "targets")
+        return ArraySource(array) if packing == AS_STORED else DecodedSource(array, packing)
+    if np.isnan(values.shape).any():
+        raise InputError("The Dask array's shape is unknown. Call its compute_chunk_sizes() first.")
+    return DaskSource(values, packing)
+
+
+def _decoded(block: Any, packing: Packing, dtype: np.dtype) -> Any:
+    if block.dtype.kind == "c":
+        raise complex_values("A block of the Dask array")
+    if not np.ma.isMaskedArray(block):
+        values = block if packing == AS_STORED else packing.decode(block)
+        return values.astype(dtype) if values.dtype.kind != dtype.kind == "f" else values
+    if np.ma.is_masked(block) and dtype.kind != "f":
+        raise InputError(
+            f"The Dask array has masked values, which its type {dtype} cannot hold as NaN. "
+            "Give its astype(float)."
+        )
+    values = packing.decode(block.data).astype(dtype)
+    if np.ma.is_masked(block):
+        values[block.mask] = np.nan
+    return values

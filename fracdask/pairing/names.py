@@ -1,0 +1,31 @@
+"""What a column's name suggests. Only the last resort, where values settle nothing."""
+
+import re
+from typing import Any
+
+ID = re.compile(
+    r"(.*[\W_])?id|(sample|subject|subj|participant|patient|donor)(id)?|(cell|row|gene|probe)id|"
+    r"entrez(id)?",
+    re.IGNORECASE,
+)
+# Such as eid and lipid, or a probe's number and its position.
+PERHAPS_ID = re.compile(r".*id|index|level_0|cell|row|gene|probe", re.IGNORECASE)
+# What pandas, xarray, Arrow and readr call an index that had no name.
+NO_NAME = re.compile(r"|unnamed: \d+|dim_\d|__index_level_\d+__|\.\.\.1", re.IGNORECASE)
+
+
+def says_id(name: Any) -> bool:
+    return bool(ID.fullmatch(str(name)))
+
+
+def may_be_id(name: Any) -> bool:
+    return says_id(name) or bool(PERHAPS_ID.fullmatch(str(name)))
+
+
+def own_name(name: Any) -> str:
+    """The name, or "" if it is only a number or a library's stand-in."""
+    return name if isinstance(name, str) and not NO_NAME.fullmatch(name) else ""
+
+
+def folded(name: str) -> str:
+    return name.strip().casefold()
