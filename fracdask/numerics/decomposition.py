@@ -21,8 +21,9 @@ class Decomposition(NamedTuple):
 def decompose(matrix: Array, lengths: Array, cutoff: float, *, gram: bool = True) -> Decomposition:
     """Decompose `matrix`, without the directions that are only rounding.
 
-    Column j is known to within `cutoff` × `lengths[j]`, its length before anything was projected
-    out. With `gram=False` the left vectors are always given, orthonormal to rounding.
+    Column j is known to within `cutoff` × `lengths[j]`: its length before anything was projected
+    out, and more if it came in a narrow type. With `gram=False` the left vectors are always
+    given, orthonormal to rounding.
     """
     live = column_lengths(matrix) > cutoff * lengths
     if not live.any():
@@ -62,15 +63,20 @@ def _through_gram(matrix: Array, lengths: Array, cutoff: float) -> Decomposition
 
 
 def _through_svd(matrix: Array, lengths: Array, cutoff: float) -> Decomposition:
-    """Decide the rank on columns of equal length, then decompose what is left in its own units."""
-    left, values, right = np.linalg.svd(matrix / lengths, full_matrices=False)
-    rank = int(np.count_nonzero(values > cutoff * max(1.0, values[0])))
-    core = (values[:rank, None] * right[:rank] * lengths).T
-    if rank and lengths.max() > GRADING_LIMIT * lengths.min():
-        from scipy.linalg.lapack import dgejsv
+    """Decide the rank on columns of equal rounding, then decompose the rest in its own units."""
+    # QR errs in each column only by that column's own rounding.
+    frame, core = np.linalg.qr(matrix)
+    turn, scaled, _ = np.linalg.svd(core / lengths, full_matrices=False)
+    noise = cutoff * max(1.0, scaled[0])
+    rank = int(np.count_nonzero(scaled > noise))
+    if rank < len(core):
+        frame, core = frame @ turn[:, :rank], turn[:, :rank].T @ core
+    sizes = column_lengths(matrix)
+    if rank and sizes.max() > GRADING_LIMIT * sizes.min():
+        from fracdask.numerics.graded import graded_svd
 
-        # joba=2 is LAPACK's "F": relative accuracy under any scaling of rows and columns.
-        values, right, turn, scaling, _, _ = dgejsv(core, joba=2, jobr=0, jobp=0)
-        return Decomposition(left[:, :rank] @ turn, values * (scaling[0] / scaling[1]), right)
-    right, values, turn = np.linalg.svd(core, full_matrices=False)
-    return Decomposition(left[:, :rank] @ turn.T, values, right)
+        spent = min(noise, scaled[rank - 1] / (2 * np.sqrt(len(lengths))))
+        left, values, right = graded_svd(core, spent * lengths)
+        return Decomposition(frame @ left, values, right)
+    right, values, left = np.linalg.svd(core.T, full_matrices=False)
+    return Decomposition(frame @ left.T, values, right)
