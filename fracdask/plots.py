@@ -127,10 +127,10 @@ def plot_distribution(
     """A histogram over the fitted targets."""
     values, ax = _per_target(result, variable, selection).to_numpy(), _axes(ax)
     values = values[np.isfinite(values) & (result["status"].to_numpy() == 0)].astype(float)
-    ax.stairs(
-        *np.histogram(values, np.linspace(-0.025, 1.025, 22) if "fraction" in variable else 50),
-        fill=True,
-    )
+    if len(values) and np.ptp(values) < 1e-9 * np.abs(values).max():  # too close for any bins
+        values[:] = values[0]
+    bins = np.linspace(-0.025, 1.025, 22) if "fraction" in variable else 50
+    ax.stairs(*np.histogram(values, bins), fill=True)
     ax.set(xlabel=variable, ylabel="targets")
     return ax
 

@@ -29,6 +29,7 @@ def _keys(axes: Axes, axis: int) -> list[Key]:
     if dim in axes.coords:
         index = pd.Index(axes.coords[dim].values)
         keys = index_keys(index if axes.table is not None or index.name else index.rename(dim))
+        keys = [replace(key, is_header=axes.table is not None) for key in keys]
     taken = {key.column for key in keys}
     others = {name: c.values for name, c in axes.coords.items() if c.dims == (dim,) and name != dim}
     notes = {**others, **(axes.row_notes if axis == 0 else {})}

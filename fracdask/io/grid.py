@@ -14,6 +14,7 @@ from fracdask.io.source import Axes, Coordinate
 from fracdask.io.stored_labels import as_json
 from fracdask.labels import flat_index, is_positional, storable
 from fracdask.operations.variables import DESCRIPTIONS
+from fracdask.pairing.selections import order_mark
 
 # The attribute of `target` that says how many there were, if their labels are their positions.
 NUMBERED = "numbered"
@@ -56,6 +57,8 @@ def target_coordinates(axes: Axes, columns: Columns) -> dict[str, Coordinate]:
         "geometry": dict(axes.geometry),
     }
     attrs: dict[str, Any] = {NUMBERED: math.prod(columns.grid) if numbered else 0}
+    if not numbered:
+        attrs |= order_mark(target)
     if dims not in ((), ("target",)) or columns.cells is not None:
         attrs["grid"] = json.dumps(grid)
     coords = {

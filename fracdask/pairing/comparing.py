@@ -8,8 +8,8 @@ import pandas as pd
 from fracdask.labels import as_text
 
 Pair = tuple[pd.Index, pd.Index]
-# The numbers that can spell a month (YYYYMM) or a day (YYYYMMDD).
-MONTHS, DAYS = (100001, 299912), (10000101, 29991231)
+# The numbers that can spell a year, a month (YYYYMM) or a day (YYYYMMDD).
+YEARS, MONTHS, DAYS = (1600, 2200), (100001, 299912), (10000101, 29991231)
 
 
 def comparable(first: pd.Index, second: pd.Index) -> Pair:
@@ -28,7 +28,10 @@ def _kind(labels: pd.Index) -> str:
 def _plain(labels: pd.Index) -> pd.Index:
     if labels.dtype.kind in "biufmM":
         return labels
-    text = pd.Index(as_text(np.asarray(labels, object)), dtype=object).str.strip()
+    text = pd.Index(as_text(np.asarray(labels, object)), dtype=object)
+    stripped = text.str.strip()
+    if not stripped.equals(text) and stripped.nunique() == text.nunique():
+        text = stripped
     return text.where(text != "", None)
 
 
@@ -78,8 +81,8 @@ def _number_and_text(numbers: pd.Index, text: pd.Index) -> Pair:
 
 
 def _date_digits(numbers: pd.Index) -> int:
-    """6 if the numbers could be months, 8 if they could be days, and otherwise 0."""
-    for digits, (lowest, highest) in ((6, MONTHS), (8, DAYS)):
+    """4, 6 or 8 if the numbers could be years, months or days, and otherwise 0."""
+    for digits, (lowest, highest) in ((4, YEARS), (6, MONTHS), (8, DAYS)):
         if lowest <= numbers.min() and numbers.max() <= highest:
             return digits
     return 0
@@ -90,7 +93,7 @@ def _dates_as_numbers(dates: pd.Index, numbers: pd.Index) -> pd.Index:
     if not digits:
         return _spelling(dates)
     months = dates.year * 100 + dates.month
-    return months if digits == 6 else months * 100 + dates.day
+    return {4: dates.year, 6: months, 8: months * 100 + dates.day}[digits]
 
 
 def _dates(first: pd.Index, second: pd.Index) -> Pair:

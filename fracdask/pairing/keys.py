@@ -37,6 +37,7 @@ class Key:
     role: Role
     automatic: bool = False  # a count that a library adds unasked
     levels: pd.MultiIndex | None = None  # that its values were joined from
+    is_header: bool = False
 
     @property
     def name(self) -> str:
@@ -119,7 +120,7 @@ def index_keys(index: pd.Index | None, *, written: bool = False) -> list[Key]:
         automatic = default or (written and key.counts_in_order)
         return [replace(key, role=Role.ROW_NUMBERS, automatic=automatic)]
     if is_positional(key.values) and (key.name == "sample" or not says_id(key.name)):
-        return [replace(key, role=Role.ROW_NUMBERS)]
+        return [replace(key, role=Role.ROW_NUMBERS, automatic=isinstance(index, pd.RangeIndex))]
     return [key]
 
 

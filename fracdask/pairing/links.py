@@ -9,12 +9,13 @@ import pandas as pd
 
 from fracdask.errors import a_few
 from fracdask.numerics.arrays import Array
-from fracdask.pairing.comparing import comparable, digits_of, spelled
+from fracdask.pairing.comparing import YEARS, comparable, digits_of, spelled
 from fracdask.pairing.keys import Key, Labels, Role
 from fracdask.pairing.names import folded, says_id
 
 # Lists that share this much of the shorter one's labels were meant to match.
 NEAR_MATCH = 0.4
+FEWEST_TELLING = 6
 INDEXES = (Role.LABEL, Role.ROW_NUMBERS)
 
 
@@ -67,7 +68,10 @@ class Link:
 
     @property
     def is_measurement(self) -> bool:
-        """Two columns of fractions, unless they step evenly as times do."""
+        """Two columns of fractions, unless they step evenly as times do; or a trend in years."""
+        if any(key.values.dtype.kind == "M" for key in self.keys):
+            fitted = [key for key in self.keys if key.role in (Role.DATA, Role.USED)]
+            return any(key.is_number and key.values.max() <= YEARS[1] for key in fitted)
         if any(key.role in INDEXES or key.is_whole or not key.is_number for key in self.keys):
             return False
         steps = np.diff(np.unique(self.values[0]))
@@ -152,8 +156,18 @@ def _link(first: Key, second: Key) -> Link | None:
         link = Link(first, second, Strength.NUMBERS)
         # Two counts in order are most likely two trends.
         trends = first.counts_in_order and second.counts_in_order
-        return link if link.order is not None and not trends else None
+        if link.order is not None:
+            return None if trends else link
+        return link if first.is_whole and second.is_whole and _overlap_is_no_chance(link) else None
     return None
+
+
+def _overlap_is_no_chance(link: Link) -> bool:
+    """Two measurements share many whole numbers only if these fill their range."""
+    if min(len(key.values) for key in link.keys) < FEWEST_TELLING:
+        return False
+    filled = max(len(own) / (own.max() - own.min() + 1.0) for own in link.values)
+    return link.overlap >= min(NEAR_MATCH + 2 * filled, 0.9)
 
 
 def _under_one_name(first: Key, second: Key) -> Link | None:
@@ -174,6 +188,8 @@ def _under_one_name(first: Key, second: Key) -> Link | None:
 def _with_row_numbers(first: Key, second: Key) -> Link | None:
     rows, other = (first, second) if first.role is Role.ROW_NUMBERS else (second, first)
     if other.role not in INDEXES and (rows.automatic or not other.is_whole):
+        return None
+    if other.role is Role.USED and rows.counts_in_order:
         return None
     # Numbers that a sort cannot have left behind are IDs.
     telling = other.role is not Role.ROW_NUMBERS and not rows.is_count
@@ -205,7 +221,7 @@ def _label_and_column(first: Key, second: Key) -> Link | None:
     if not column.is_number:
         link = Link(first, second, Strength.LABELS)
         return link if link.overlap >= NEAR_MATCH else None
-    if not column.is_nearly_distinct:
+    if not column.is_nearly_distinct or (column.role is Role.USED and label.counts_in_order):
         return None
     link = Link(first, second, Strength.NUMBERS)
     if link.order is not None:

@@ -75,6 +75,7 @@ def by_labels(first: Labels, second: Labels, sides: Sides) -> Pairing:
         return Pairing(None, repeated[0].name, link=repeated[0]) if repeated else Pairing()
     chosen = min(best, key=_preference)
     _check_agreement(chosen, links, sides)
+    _refuse_rank_as_key(chosen, sides)
     if strength == Strength.ROW_NUMBERS:
         _check_row_numbers(chosen, first, second, sides)
         if not (chosen.first.name or chosen.second.name) and _only_counts(chosen):
@@ -153,6 +154,19 @@ def _check_agreement(chosen: Link, links: Sequence[Link], sides: Sides) -> None:
             raise InputError(
                 f"Two keys pair the {sides.noun}s differently: {sides.title(chosen)}, against "
                 f"{sides.title(link)}. {sides.remedy}"
+            )
+
+
+def _refuse_rank_as_key(link: Link, sides: Sides) -> None:
+    """Any rank or order of presentation matches rows that are merely numbered."""
+    if link.strength == Strength.LABELS or link.is_identical:
+        return
+    for count, column in (link.keys, link.keys[::-1]):
+        is_number = column.role not in INDEXES and not may_be_id(column.name)
+        if is_number and count.counts_in_order and not count.is_header:
+            raise InputError(
+                f"It is unclear whether {sides.title(link)} label the {sides.noun}s: one counts "
+                f"the rows, and the other could be a rank. {sides.remedy}"
             )
 
 

@@ -1,14 +1,20 @@
 """Find a result's targets or regressors, perhaps selected or sorted since, in other data."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
+from fracdask.digests import digest
 from fracdask.errors import InputError
 from fracdask.labels import flat_index, is_positional
 from fracdask.numerics.arrays import Array
 from fracdask.pairing.comparing import comparable
 from fracdask.pairing.links import differences
 from fracdask.pairing.rule import Sides
+
+ORDER, PROBED_LABELS = "order", 2000
 
 
 def positions(
@@ -62,6 +68,22 @@ def find_selection(
     )
 
 
+def order_mark(labels: pd.Index) -> dict[str, str]:
+    """An attribute for a result's coordinate, by which a later sort can be told."""
+    probed = labels[:: max(1, len(labels) // PROBED_LABELS)]
+    return {ORDER: f"{len(labels)} {digest(np.asarray(probed.map(str), object))[:12]}"}
+
+
+def refuse_reordered(
+    selected: pd.Index, attrs: Mapping[str, Any], given: pd.Index, sides: Sides
+) -> None:
+    """Data without labels goes with a whole result only in the order in which it was fitted."""
+    then = attrs.get(ORDER, "")
+    is_whole = then.startswith(f"{len(selected)} ") and len(given) == len(selected)
+    if is_whole and is_positional(given) and then != order_mark(selected)[ORDER]:
+        raise ambiguous_order(sides)
+
+
 def find_values(targets: pd.Index, valued: pd.Index, sides: Sides) -> Array | None:
     """Where each target is in a list that has a value for each, and perhaps for others."""
     if is_positional(targets) and len(valued) == len(targets):
@@ -75,6 +97,6 @@ def ambiguous_order(sides: Sides) -> InputError:
     noun = sides.noun
     return InputError(
         f"The {noun}s of {sides.first} were reordered, and the data's {noun}s have no labels, so "
-        f'it is unclear whether they were reordered too. Use .sortby("{noun}") or .sort_index() '
-        f"with data in its first order, or label the data's {noun}s."
+        f"it is unclear whether they were reordered too. Label the data's {noun}s, or put both in "
+        f'the order of the fit, which for numbered ones is .sortby("{noun}").'
     )

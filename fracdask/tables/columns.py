@@ -40,8 +40,14 @@ def is_mostly_numbers(column: pd.Series) -> bool:
     """Text that is numbers, perhaps with a typing error among them."""
     if not (column.dtype == object or isinstance(column.dtype, pd.StringDtype)):
         return False
-    votes = [looks_numeric(str(cell).strip()) for cell in islice(column.dropna(), 1000)]
+    votes = [looks_numeric(str(cell).strip(" %$€£")) for cell in islice(column.dropna(), 1000)]
     return 2 * sum(votes) > len(votes)
+
+
+def is_digits(column: pd.Series) -> bool:
+    """Distinct whole numbers as text, as IDs are often kept."""
+    is_text = column.dtype.kind == "O" and not column.hasnans and column.is_unique
+    return bool(is_text and column.astype(str).str.fullmatch(r"\d{1,15}").all())
 
 
 def first_non_number(column: pd.Series) -> str:

@@ -20,6 +20,12 @@ def is_numeric(dtype: Any) -> bool:
     return dtype.kind in "biuf"
 
 
+def numpy_dtypes(frame: pd.DataFrame) -> list[np.dtype]:
+    """Each column's type, without pandas' marks for missing or sparse values."""
+    plain = {d: getattr(d, "numpy_dtype", getattr(d, "subtype", d)) for d in set(frame.dtypes)}
+    return [plain[d] if isinstance(plain[d], np.dtype) else np.dtype(object) for d in frame.dtypes]
+
+
 def stored_index_keys(index: pd.Index) -> list[Key]:
     """A file without a column for the index reads back with a count, which was never in it."""
     if isinstance(index, pd.RangeIndex) and is_positional(index) and index.name is None:
@@ -31,6 +37,7 @@ def as_table(source: Any) -> Table | None:
     """None for anything that is not a frame or a series."""
     if isinstance(source, pd.Series | pd.DataFrame):
         frame = pd.DataFrame(source).infer_objects()
+        frame.attrs = source.attrs
         return Table(frame, index_keys(frame.index))
     if isinstance(source, np.ndarray | list | tuple) or hasattr(source, "dims"):
         return None

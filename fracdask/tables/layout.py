@@ -99,10 +99,12 @@ def _is_header(cells: list[str], width: int) -> bool:
 
 
 def _is_header_of_ids(cells: list[str], below: list[list[str]], quoted: list[int]) -> bool:
-    """Whole numbers in the first row, where its form shows that it is not one of the others."""
+    """Numbers in the first row, where its form shows that it is not one of the others."""
     names = cells if cells[0] else cells[1:]
-    if not below or not names or not all(map(str.isdecimal, names)):
+    if not below or not names or not all(map(NUMBER.fullmatch, names)):
         return False
+    if not all(map(str.isdecimal, names)):  # such as times, over rows with names
+        return not cells[0] and not any(_is_value(row[0]) for row in below)
     over_row_labels = not cells[0] and all(row[0] for row in below)
     in_quotes = quoted[0] >= 2 * len(names) > quoted[1]
     columns = list(zip(*below, strict=False))[len(cells) - len(names) :]

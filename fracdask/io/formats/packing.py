@@ -54,7 +54,7 @@ class Packing:
         if netcdf and not fill and stored.name in NETCDF_DEFAULT_FILL:
             fill = [NETCDF_DEFAULT_FILL[stored.name]]
         marks = [*fill, *_numbers(attrs, "missing_value")]
-        low, high = _limits(attrs, stored, scaled=(scale, offset) != (1, 0))
+        low, high = _limits(attrs, stored, scale, offset)
         missing = tuple(as_read(mark) for mark in marks if not math.isnan(mark))
         return cls(scale, offset, missing, (as_read(low), as_read(high)), unsigned)
 
@@ -118,13 +118,18 @@ def _numbers(attrs: Mapping[str, Any], name: str) -> list[float]:
     return numbers
 
 
-def _limits(attrs: Mapping[str, Any], stored: np.dtype, scaled: bool) -> tuple[float, float]:
+def _limits(
+    attrs: Mapping[str, Any], stored: np.dtype, scale: float, offset: float
+) -> tuple[float, float]:
     def usable(name: str) -> list[float]:
         numbers = _numbers(attrs, name)
-        # Limits that scaled integers cannot take are in other units, and netCDF4 ignores them.
-        if scaled and stored.kind in "iu" and not all(_holds(stored, n) for n in numbers):
-            return []
-        return numbers
+        if (scale, offset) == (1, 0) or stored.kind not in "iu":
+            return numbers
+        # Limits in the unpacked values' type and range describe those, and mark nothing missing.
+        is_float = any(isinstance(number, float) for number in numbers)
+        widest = 1.01 * np.iinfo(_unsigned(stored)).max * abs(scale)
+        unpacked = is_float and all(abs(number - offset) <= widest for number in numbers)
+        return [] if unpacked or not all(_holds(stored, n) for n in numbers) else numbers
 
     if len(both := usable("valid_range")) == 2:
         return both[0], both[1]

@@ -16,8 +16,8 @@ from fracdask.io.source import ArraySource, Axes, Box, Source
 from fracdask.io.target_table import TargetTable
 from fracdask.labels import counts_as_text
 from fracdask.numerics.arrays import Array
-from fracdask.tables.columns import check_listed, is_mostly_numbers, perhaps_annotations
-from fracdask.tables.frames import Table, is_numeric, stored_index_keys
+from fracdask.tables.columns import check_listed, is_digits, is_mostly_numbers, perhaps_annotations
+from fracdask.tables.frames import Table, is_numeric, numpy_dtypes, stored_index_keys
 from fracdask.tables.reading import TextAmongNumbersError, header_of, joined_text, sheets, typed
 
 
@@ -42,8 +42,11 @@ def _annotations(frame: pd.DataFrame, listed: Collection[str], where: Any) -> di
 
 def open_frame(table: Table, listed: Collection[str]) -> tuple[Source, Axes]:
     frame, where = table.frame, "the table of targets"
-    is_value = _is_value(frame, listed, where)
     named = perhaps_annotations(frame.columns)
+    text = frame.select_dtypes(exclude="number").items()
+    if digits := [n for n, column in text if n not in {*named, *listed} and is_digits(column)]:
+        frame = frame.astype(dict.fromkeys(digits, np.int64))
+    is_value = _is_value(frame, listed, where)
     values = frame if is_value.all() else frame.iloc[:, is_value]
     # An ID's type must not change the measurements', nor lose digits to theirs.
     exact = {name: pd.Index(c) for name, c in values.loc[:, values.columns.isin(named)].items()}
@@ -56,14 +59,9 @@ def open_frame(table: Table, listed: Collection[str]) -> tuple[Source, Axes]:
         table.keys,
         _annotations(frame.iloc[:, ~is_value], listed, where),
         where,
-        _numpy_dtypes(values),
+        numpy_dtypes(values),
         exact,
     ).opened()
-
-
-def _numpy_dtypes(frame: pd.DataFrame) -> list[np.dtype]:
-    plain = {d: getattr(d, "numpy_dtype", getattr(d, "subtype", d)) for d in set(frame.dtypes)}
-    return [plain[dtype] for dtype in frame.dtypes]
 
 
 def open_text(location: Location, listed: Collection[str]) -> tuple[Source, Axes]:
@@ -173,7 +171,7 @@ def open_parquet(location: Location, listed: Collection[str]) -> tuple[Source, A
     if not is_value.any():
         raise InputError(f"{location} has no column of numbers.")
     index = described.index if len(described) == sum(groups) else pd.RangeIndex(sum(groups))
-    values, dtypes = empty.columns[is_value], _numpy_dtypes(empty.loc[:, is_value])
+    values, dtypes = empty.columns[is_value], numpy_dtypes(empty.loc[:, is_value])
     source = ParquetSource(
         location, fields[is_value].tolist(), np.result_type(*set(dtypes)), groups
     )
