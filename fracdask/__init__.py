@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from fracdask.api import score as score
     from fracdask.api import sensitivity as sensitivity
     from fracdask.compact import at_fractions as at_fractions
-    from fracdask.compat.estimators import FracRidgeRegressor as FracRidgeRegressor
-    from fracdask.compat.estimators import FracRidgeRegressorCV as FracRidgeRegressorCV
+    from fracdask.compat.drop_ins import FracRidgeRegressor as FracRidgeRegressor
+    from fracdask.compat.drop_ins import FracRidgeRegressorCV as FracRidgeRegressorCV
+    from fracdask.compat.estimators import FractionalRidge as FractionalRidge
+    from fracdask.compat.estimators import FractionalRidgeCV as FractionalRidgeCV
     from fracdask.compat.function import fracridge as fracridge
     from fracdask.compat.function import vec_len as vec_len
     from fracdask.compat.lmabc import cv_penlmabc as cv_penlmabc
@@ -44,8 +46,10 @@ _MODULES = {
     "influence": "api",
     "sensitivity": "api",
     "cv_penlmabc": "compat.lmabc",
-    "FracRidgeRegressorCV": "compat.estimators",
-    "FracRidgeRegressor": "compat.estimators",
+    "FracRidgeRegressorCV": "compat.drop_ins",
+    "FracRidgeRegressor": "compat.drop_ins",
+    "FractionalRidge": "compat.estimators",
+    "FractionalRidgeCV": "compat.estimators",
     "vec_len": "compat.function",
     "fracridge": "compat.function",
     "to_grid": "exporting.grids",

@@ -70,6 +70,7 @@ def fit_cv(
     missing: str = "flag",
     cv: Any = None,
     groups: Any = None,
+    shuffle_seed: int | None = None,
     scoring: str = "neg_mean_squared_error",
     select: str = "best",
     per_target: bool = True,
@@ -87,8 +88,9 @@ def fit_cv(
 
     Args:
         cv: A number of folds, a scikit-learn splitter, a list of (train, test), "loo" or "gcv".
-            By default five folds or, with `groups`, each group left out once.
+            By default each group or each run is left out once, and otherwise five folds are.
         groups: A label for each sample. No group is split.
+        shuffle_seed: Shuffle the samples, or the groups, into a number of folds with this seed.
         scoring: "neg_mean_squared_error", "r2" or "correlation".
         select: "best", or "1se" for the strongest penalty within a standard error of the best.
         per_target: False chooses one fraction for all targets.

@@ -25,7 +25,7 @@ from fracdask.numerics.derivatives import Contrast, DesignTerms
 from fracdask.operations.model import Levels
 from fracdask.operations.sensitivity import Directional, Influence, Sensitivity
 from fracdask.pairing.rule import Sides
-from fracdask.pairing.selections import find_values
+from fracdask.pairing.selections import find_values, refuse_reordered
 from fracdask.predicting import match_targets, sample_coordinates, shared_target_labels
 
 SMALLER = 'Use wrt="targets", fewer `columns`, or fracdask.influence'
@@ -73,6 +73,8 @@ class Differentiating:
         if isinstance(given, xr.DataArray) and given.ndim == 1 and given.dims[0] in given.indexes:
             labels = given.rename({given.dims[0]: "target"})["target"]
             found, wanted = shared_target_labels(labels, self.fitting.aligned)
+            own_first = Sides(f"`{self.dim}`", "the targets", "target")
+            refuse_reordered(found, labels.attrs, wanted, own_first)
             order = find_values(wanted, found, Sides("the targets", f"`{self.dim}`", "target"))
             values = values if order is None else values[order]
         if values.shape not in ((), (len(own),)):
@@ -235,9 +237,8 @@ def _design_direction(setup: Differentiating, d_design: Any) -> Array:
         if setup.design.encoding is None:
             direction[:, index] = change
         else:
-            direction += (
-                setup.chain(index) * (change - np.average(change, weights=weights))[:, None]
-            )
+            mean = np.average(change, weights=weights) if setup.design.encoding.centred else 0
+            direction += setup.chain(index) * (change - mean)[:, None]
     return direction
 
 

@@ -21,12 +21,12 @@ from fracdask.numerics.lasso_system import LassoSystem
 from fracdask.numerics.scoring import SCORINGS
 from fracdask.operations.cross_validate import CrossValidate
 from fracdask.operations.fit import Fit
-from fracdask.operations.model import DEFAULT_FRACTIONS, Levels, checked_choice, checked_levels
-from fracdask.operations.path import PathOperation
+from fracdask.operations.model import Levels, checked_choice, checked_levels
+from fracdask.operations.path import PathOperation, alphas_fit_float32
+from fracdask.pairing.selections import order_mark
 from fracdask.routes import Samples
 
 MOST_NAMED_COLLINEAR = MOST_SINGULAR_VALUES = 100
-SHARED_FRACTIONS = np.concatenate([[0.001, 0.003, 0.01, 0.03], DEFAULT_FRACTIONS])
 
 
 class Fitting:
@@ -73,22 +73,23 @@ class Fitting:
             )
         check_memory(48 * problem.matrix.size, "Factoring the design", "Use fewer regressors")
         stored = self.aligned.columns.source.dtype
+        factors = self.design.factors if problem is self.design.problem else factor(problem)
         return {
-            "factors": self.design.factors if problem is self.design.problem else factor(problem),
+            "factors": factors,
             "lasso": LassoSystem.of(problem) if self.model["penalty"] == "lasso" else None,
             "levels": self.levels,
             "keep": self.model["keep"],
-            "dtype": result_dtype(stored),
+            "dtype": result_dtype(stored) if alphas_fit_float32(factors) else "float64",
             "precision": precision_of(stored),
             "problem": problem if self.model["missing"] == "drop" else None,
         }
 
     def job(self, name: str, build: Any, splits: list[Split], **options: Any) -> Job:
-        levels, targets = self.levels, self.targets
+        levels, targets, regressors = self.levels, self.targets, self.design.regressors
         coords = {
             levels.dim: Coordinate((levels.dim,), levels.values),
             **self.aligned.coords,
-            "regressor": Coordinate(("regressor",), self.design.regressors),
+            "regressor": Coordinate(("regressor",), regressors, order_mark(regressors)),
         }
         if (encoding := self.design.encoding) is not None:
             coords["term"] = Coordinate(("regressor",), np.array(encoding.term_names(), object))
@@ -144,6 +145,7 @@ def fit_cv_job(
     alphas: Any,
     cv: Any,
     groups: Any,
+    shuffle_seed: int | None,
     scoring: str,
     select: str,
     per_target: bool,
@@ -156,13 +158,11 @@ def fit_cv_job(
         "per_target": int(per_target),
         "whole_path": int(per_target and fractions is None and alphas is None),
     }
-    levels = checked_levels(
-        fractions, alphas, DEFAULT_FRACTIONS if per_target else SHARED_FRACTIONS
-    )
+    levels = checked_levels(fractions, alphas, per_target)
     fitting = Fitting(design, targets, levels, **model, groups=groups)
     problem = fitting.design.problem
-    splits = checked_splits(cv, fitting.groups, problem, scoring)
-    method, listed = (splits, []) if isinstance(splits, str) else ("folds", splits)
+    runs = fitting.aligned.run_of if fitting.design.runs is None else fitting.design.runs
+    method, listed, how = checked_splits(cv, fitting.groups, problem, scoring, runs, shuffle_seed)
     is_lasso = model["penalty"] == "lasso"
     if is_lasso and method != "folds":
         raise InputError(f'The lasso has no closed form for cv="{method}". Give a number of folds.')
@@ -184,6 +184,7 @@ def fit_cv_job(
 
     described = {
         "cv": len(listed) or method,
+        "folds": how,
         "groups": int(groups is not None),
         "splits_digest": digest(listed),
     }

@@ -35,7 +35,7 @@ from fracdask.io.location import Location
 from fracdask.io.result_store import Contents, ResultStore, free_disk
 from fracdask.io.source import Coordinate
 from fracdask.io.targets import Aligned
-from fracdask.io.zscoring import ZScored
+from fracdask.io.transforms import transformed
 from fracdask.numerics.arrays import result_dtype
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import OUTCOMES, Status, attributes_of
@@ -113,7 +113,7 @@ class Prepared:
         direct = Direct(job.aligned.columns)
         if (
             job.condensable
-            and job.aligned.runs is None
+            and job.aligned.zscore_runs is None
             and prefers_sums(direct, job.samples, self.resources)
         ):
             return Condensed.if_it_fits(direct.columns, job.samples, self.resources) or direct
@@ -148,8 +148,9 @@ class Prepared:
 
     def _readers(self, targets: Any) -> list[Reader]:
         aligned = self.job.aligned
-        if aligned is not None and aligned.runs is not None:
-            targets = ZScored(targets, aligned.runs, result_dtype(aligned.columns.source.dtype))
+        if aligned is not None and self.route is not None and self.route.condenser is None:
+            weights, stored = self.job.samples.problem.weights, aligned.columns.source.dtype
+            targets = transformed(targets, aligned.zscore_runs, weights, result_dtype(stored))
         return [*self.job.model_parts, *([] if aligned is None else [targets])]
 
     def _check_space(self) -> None:

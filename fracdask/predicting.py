@@ -25,14 +25,14 @@ from fracdask.io.joining import same_geometry
 from fracdask.io.location import Location
 from fracdask.io.opening import open_targets
 from fracdask.io.source import Coordinate
-from fracdask.io.targets import Aligned
+from fracdask.io.targets import Aligned, Targets
 from fracdask.jobs import Job
 from fracdask.labels import flat_index
 from fracdask.numerics.arrays import Array, precision_of
 from fracdask.operations.predict import Predict
 from fracdask.operations.score import Score, scoring_geometry
 from fracdask.pairing.rule import Sides
-from fracdask.pairing.selections import find_selection
+from fracdask.pairing.selections import find_selection, refuse_reordered
 from fracdask.results import open_result
 from fracdask.routes import Samples
 
@@ -59,7 +59,9 @@ class Model:
         self.level_dims = tuple(str(dim) for dim in self.result["intercept"].dims[:-1])
         self.design = _encoded(design, result)
         sides = Sides("the fit", "the new design", "regressor")
-        order = find_selection(result.indexes["regressor"], self.design.regressors, sides)
+        fitted, given = result.indexes["regressor"], self.design.regressors
+        refuse_reordered(fitted, result["regressor"].attrs, given, sides)
+        order = find_selection(fitted, given, sides)
         self.columns: Array | slice = slice(None) if order is None else order
         source = result.encoding.get("source")
         self.locations = [Location(source)] if source else []
@@ -159,6 +161,7 @@ def predict_job(result: Any, design: Any, *, storage_options: Any) -> Job:
 def score_job(result: Any, design: Any, targets: Any, *, storage_options: Any) -> Job:
     model = Model(result, design, storage_options)
     opened = open_targets(targets, storage_options=storage_options)
+    opened = _prepared_as_fitted(opened, model)
     aligned = opened.align(model.design.rows.copy())
     _check_same_grid(model.result["target"].attrs, aligned.coords["target"].attrs)
     columns = match_targets(model.result["target"], aligned, "the result")
@@ -177,6 +180,20 @@ def score_job(result: Any, design: Any, targets: Any, *, storage_options: Any) -
         locations=[*job.locations, *opened.locations],
         named=job.named and bool(opened.source.locations),
     )
+
+
+def _prepared_as_fitted(targets: Targets, model: Model) -> Targets:
+    """The coefficients of a z-scored fit say nothing of targets in their own units."""
+    if not model.result.attrs.get("zscore_runs") or targets.zscore_runs is not None:
+        return targets
+    runs = model.design.runs
+    if runs is None and not targets.parts:
+        raise InputError(
+            "The fit's targets were z-scored by run, so these must be too, but their runs are "
+            "unknown. Give the design `runs`, give the targets as a list of runs, or open them "
+            "with `zscore_runs` (--zscore), which is True for a single run."
+        )
+    return replace(targets, zscore_runs=True if runs is None else runs)
 
 
 def _check_same_grid(*attrs: Mapping[str, Any]) -> None:
@@ -199,6 +216,7 @@ def match_targets(fitted: xr.DataArray, aligned: Aligned, what: str) -> Columns:
     """The new data's columns for a result's `target` coordinate. It may have others besides."""
     wanted, given = shared_target_labels(fitted, aligned)
     sides, columns = Sides(what, "the new data", "target"), aligned.columns
+    refuse_reordered(wanted, fitted.attrs, given, sides)
     order = find_selection(wanted, given, sides, fitted.attrs.get(NUMBERED), spare_ok=True)
     if order is None:
         return columns

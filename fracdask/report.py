@@ -24,7 +24,7 @@ TOP_TARGETS, MOST_ANNOTATIONS, LONGEST_TEXT = 15, 4, 200
 PILE_UP_SHARE = 0.2
 JOB_ATTRIBUTES = (
     "operation targets samples matched_by formula penalty intercept standardize nuisance missing "
-    "cv scoring select per_target fracdask_version"
+    "folds scoring select per_target fracdask_version"
 )
 Picture = tuple[str, Callable[..., Any]]
 

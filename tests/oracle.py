@@ -98,7 +98,13 @@ class Ridge:
         unseen = tested.roots * tested.confounds @ null_space(seen, rcond=1e-9)
         if unseen.size:
             left, values, _ = np.linalg.svd(unseen, full_matrices=False)
-            remainder = project_out(left[:, values > 1e-7], remainder)
+            unseen = left[:, values > 1e-7]
+        # The covariance that noise in the training rows gives the nuisance at the test rows.
+        carried = project_out(unseen, tested.roots * tested.confounds @ np.linalg.pinv(seen, 1e-9))
+        variances, directions = np.linalg.eigh(carried @ carried.T)
+        usual = max(1, tested.sample_weight.sum() / fitted.sample_weight.sum())
+        unknown = np.hstack([unseen, directions[:, variances > 7.07 * usual]])
+        remainder = project_out(unknown, remainder)
         return remainder.T
 
     def fold_score(self, y, alpha, train, test, scoring):

@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 import fracdask
-from fracdask import Design, FracdaskError, FracdaskWarning, fit
+from fracdask import Design, FracdaskError, FracdaskWarning, fit, fracridge
 
 X = np.random.default_rng(0).normal(size=(20, 3))
 Y = np.random.default_rng(1).normal(size=(20, 6))
@@ -32,7 +32,7 @@ WITH_NAN = pd.DataFrame(X, columns=["a", "motion_derivative", "c"]).mask(X[0, 1]
         (lambda: fit(X, Y + 1j), "complex"),
         (lambda: fit(X[None], Y), "shape"),
         (lambda: fit(X * 1e80, Y), "Change its units"),
-        (lambda: fit(X * 1e20, Y.astype("float32")), "float32"),
+        (lambda: fracridge((X * 1e20).astype("float32"), Y), "float32"),
         (lambda: fit(X, Y, keep="all"), "keep must be one of"),
         (lambda: fit(X, Y, memory="lots"), "2GB"),
         (lambda: fit(X, Y, client=3), "Dask client"),

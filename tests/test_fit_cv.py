@@ -49,7 +49,13 @@ def check_against_refits(matrix, values, options, splits, scoring=MSE, **model):
         se = scores.std(axis=0, ddof=1) / np.sqrt(len(splits))
         np.testing.assert_allclose(own.cv_se, se, rtol=0, atol=allowed)
         best = np.argmin(np.abs(np.array(FRACTIONS) - own.best_fraction.item()))
-        assert own.cv_score[best] == own.cv_score.max()
+        top = int(own.cv_score.argmax("fraction"))
+        if scoring == "correlation" and best != top:  # the error has settled a near tie
+            assert own.cv_score[best] >= own.cv_score[top] - own.cv_se[top] / 4 - 1e-6
+            errors = fold_scores(oracle, y, alphas[[best, top], target], splits).mean(axis=0)
+            assert errors[0] >= errors[1]
+        else:
+            assert own.cv_score[best] == own.cv_score.max()
         assert own.best_alpha.item() == pytest.approx(alphas[best, target], rel=100 * tolerance)
         coef = oracle.solve(y, own.best_alpha.item())
         assert_close(own.coef, coef, tolerance)

@@ -49,7 +49,8 @@ def test_drop_equals_fitting_each_target_alone(rng, names, cv, dtype, tolerance)
             ]
             model = {"cv": [split for split in splits if split[1].any()]}
         expected = operation(alone(matrix, options, rows), y[rows], **model)
-        assert_same_values(result.isel(target=[target]), expected, tolerance)
+        assert_same_values(result.isel(target=[target]).drop_vars("n_samples"), expected, tolerance)
+        assert result.n_samples[target] == rows.sum()
 
 
 def test_targets_with_the_same_gaps_share_their_factors(rng, monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 from cases import assert_close, assert_same_values
 from oracle import Ridge
 
-from fracdask import fit, lagged, open_result
+from fracdask import Design, fit, fit_cv, lagged, open_result
 
 
 def test_haxby_runs_to_an_r2_map(cli, data):
@@ -96,4 +96,30 @@ def test_brauer_with_missing_values_equals_each_gene_alone(cli, data):
     assert (len(gapped), result.sizes["target"]) == (359, 5536)
     for gene in [0, *gapped]:
         rows = np.isfinite(values[gene])
-        assert_same_values(result.isel(target=[gene]), fit(design[rows], values[gene, rows]))
+        own, alone = result.isel(target=[gene]), fit(design[rows], values[gene, rows])
+        lost = ~design[rows].any().to_numpy()
+        assert own.n_samples.item() == rows.sum()
+        assert_same_values(own.drop_vars("n_samples"), alone.assign(coef=alone.coef.where(~lost)))
+
+
+def test_brauer_scores_alike_in_file_order_and_shuffled(data):
+    table = pd.read_csv(data / "brauer2007/expression.csv").dropna().iloc[:, 4:]
+    sheet = pd.DataFrame({"id": table.columns, "nutrient": table.columns.str[0]})
+    sheet["rate"] = table.columns.str[1:].astype(float)
+    medians = [
+        fit_cv(Design.from_formula("~ nutrient + rate", rows), table).cv_r2.median().item()
+        for rows in (sheet, *(sheet.sample(frac=1, random_state=seed) for seed in range(5)))
+    ]
+    # With 36 samples, two shuffles can differ from each other by 0.07.
+    assert abs(np.mean(medians[1:]) - medians[0]) < 0.05
+
+
+def test_five_folds_of_haxby_score_like_leaving_each_run_out(cli, data):
+    haxby = data / "haxby"
+    command = ["fit", haxby / "design.csv", haxby / "runs/run*_bold.nii.gz", "--drift", "2"]
+    assert "5, of whole runs" in cli(*command, "--cv", "5", "--out", "five")[1]
+    assert cli(*command, "--groups", f"{haxby}/samples.csv:run", "--out", "each")[0] == 0
+    five, each = (open_result(name).compute() for name in ("five", "each"))
+    fitted = five.status == 0
+    assert abs(five.cv_r2[fitted].median() - each.cv_r2[fitted].median()) < 0.01
+    assert five.cv_r2.max() < each.cv_r2.max() + 0.05

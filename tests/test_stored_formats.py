@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from cases import assert_same_values
+from sklearn.model_selection import KFold
 
 import fracdask
 
@@ -20,7 +21,7 @@ TARGETS = xr.DataArray(
 JOBS = {
     "fit": lambda **run: fracdask.fit(DESIGN, TARGETS, fractions=[0, 0.5, 1], **run),
     "compact_cv": lambda **run: fracdask.fit_cv(
-        DESIGN, TARGETS, alphas=[1, 9], keep="compact", **run
+        DESIGN, TARGETS, alphas=[1, 9], keep="compact", cv=KFold(5), **run
     ),
 }
 

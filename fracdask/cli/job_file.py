@@ -107,6 +107,7 @@ class ModelSection(Section):
     missing: str = "flag"
     cv: int | str | list[tuple[list[int], list[int]]] | None = None
     groups: Place | list[int | str] | None = None
+    shuffle_seed: int | None = None
     scoring: str | None = None
     select: str | None = None
     per_target: bool | None = None
@@ -118,7 +119,8 @@ class ModelSection(Section):
 
     @property
     def cross_validates(self) -> bool:
-        return bool(self.arguments().keys() & {"cv", "groups", "scoring", "select", "per_target"})
+        own = {"cv", "groups", "shuffle_seed", "scoring", "select", "per_target"}
+        return bool(self.arguments().keys() & own)
 
     @model_validator(mode="after")
     def _fitted_or_to_fit(self) -> Self:

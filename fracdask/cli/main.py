@@ -97,6 +97,9 @@ def fit(
     groups: Annotated[
         str | None, Option(help="Folds keep these together: FILE or FILE:COLUMN.")
     ] = None,
+    shuffle_seed: Annotated[
+        int | None, Option(help="Shuffle the samples into folds, with this seed.")
+    ] = None,
     scoring: Annotated[
         str | None, Option(help="neg_mean_squared_error, r2 or correlation.")
     ] = None,

@@ -14,7 +14,7 @@ from fracdask.api import dry_run, fit, fit_cv, influence, predict, score, sensit
 from fracdask.cli.job_file import ClusterSection, DesignSection, JobFile, RunSection
 from fracdask.cli.summary import closing_summary
 from fracdask.design.design import Design
-from fracdask.design.runs import drift, lagged, rows_of_runs
+from fracdask.design.runs import drift, lagged, run_codes
 from fracdask.engine.launch import local_cluster, queue_cluster
 from fracdask.engine.plan import Resources
 from fracdask.engine.threads import core_count
@@ -81,7 +81,7 @@ def _design(job: JobFile, targets: Targets | None) -> Design:
         Design if formula is None else partial(Design.from_formula, formula, props=section.props)
     )
     design: Design = make(section.matrix, **options) if section.lags is None else _plain(section)
-    if section.lags is None and section.drift is None:
+    if section.lags is None and section.drift is None and section.runs is None:
         return design
     # The key is settled first, so that it is neither lagged nor lost.
     rows = design.rows.copy()
@@ -89,12 +89,12 @@ def _design(job: JobFile, targets: Targets | None) -> Design:
     if targets is not None:
         items = targets.align(rows).items
         runs = items if runs is None else runs
-    design = design.with_rows(rows)
     runs = np.ones(design.shape[0], int) if runs is None else runs
-    rows_of_runs(runs, design.shape[0])
+    rows.runs = run_codes(runs, design.shape[0])
+    design = design.with_rows(rows)
     if section.lags is not None:
         delayed = lagged(design.to_matrix(), section.lags, runs)
-        given = {"nuisance": design.problem.nuisance, "sample_weight": design.problem.weights}
+        given = {"nuisance": design.nuisance, "sample_weight": design.problem.weights}
         options |= given | {"sample_id": False}
         design = Design(delayed, **options)
         design.rows = replace(rows, labels=rows.labels.only_using(()), key_columns=())

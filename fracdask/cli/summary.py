@@ -43,6 +43,7 @@ def _outcome(attrs: Mapping[str, Any]) -> dict[str, str]:
     return {
         "Design": design or "",
         "Samples": _matching(attrs.get("matched_by")),
+        "Folds": attrs.get("folds", ""),
         "Left out": attrs.get("totals_left_out", ""),
         "Collinear": attrs.get("collinear_regressors", ""),
         "Status": ", ".join(f"{count:,} {name}" for name, count in counts.items() if count),

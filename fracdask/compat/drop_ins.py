@@ -1,67 +1,37 @@
-"""The scikit-learn estimators of the fracridge package."""
+"""The estimators of the fracridge package, whose `coef_` is the transpose of scikit-learn's.
+
+Like the package's own they are not tagged as regressors, or tools would misread that `coef_`.
+"""
 
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.metrics import check_scoring, r2_score
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.metrics import r2_score
+from sklearn.model_selection import KFold
 
-from fracdask.compat.solving import (
-    checked_targets,
-    distinct_levels,
-    fit_path,
-    is_streamed,
-    output_dtype,
-    ridge_fields,
-    solve,
-    squeezed,
-)
-from fracdask.design.checks import checked_problem
+from fracdask.compat.estimators import Choice, Data, RidgeEstimator, best_of
+from fracdask.compat.solving import Path, cross_validate, distinct_levels, fit_path, squeezed
+from fracdask.design.folds import DEFAULT_FOLDS
 from fracdask.design.splits import checked_splits
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.factors import Problem
-from fracdask.numerics.folds import Split, factor_folds
-from fracdask.numerics.scoring import MSE, SCORINGS
-from fracdask.operations.base import Outputs
-from fracdask.operations.cross_validate import CrossValidate
-from fracdask.operations.model import Levels, checked_choice, checked_levels
+from fracdask.numerics.scoring import MSE
 from fracdask.operations.variables import Status
 
-FLOATS = (np.float64, np.float32)
 
-
-class _FractionalRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    fit_intercept: bool
-    tol: float | None
-
-    def _checked(
-        self, X: Any, y: Any, sample_weight: Any, least: int = 1
-    ) -> tuple[Problem, Any, str]:
-        options = {"dtype": FLOATS, "ensure_min_samples": least}
-        if is_streamed(y):  # scikit-learn's checks would load it
-            X = validate_data(self, X, **options)
-        else:
-            X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **options)
-        if np.isscalar(sample_weight):
-            sample_weight = np.full(len(X), sample_weight)
-        problem = checked_problem(
-            X, intercept=self.fit_intercept, sample_weight=sample_weight, tol=self.tol
-        )
-        return problem, checked_targets(y, len(X)), output_dtype(X)
-
-    def _keep(self, path: tuple[Array, Array, Array], fracs: Any, y: Any) -> Self:
-        coef, self.alpha_, offsets = path
-        self.coef_ = squeezed(coef, fracs, y)
-        self.intercept_ = squeezed(offsets, fracs, y)[()] if self.fit_intercept else 0.0
+class _DropIn(RidgeEstimator):
+    def _keep(self, path: Path, fracs: Any, y: Any) -> Self:
+        self.coef_, self.alpha_ = squeezed(path.coef, fracs, y), path.alphas
+        self.intercept_ = squeezed(path.offsets, fracs, y)[()] if self.fit_intercept else 0.0
+        self.is_fitted_ = True
         return self
+
+    def _at(self, fraction: float, path: Path, y: Any) -> RidgeEstimator:
+        return FracRidgeRegressor(fraction, self.fit_intercept)._keep(path, fraction, y)
 
     def predict(self, X: Any) -> Array:
         """One row for each sample, and then the axes of `coef_` after its first."""
-        check_is_fitted(self)
-        X = validate_data(self, X, reset=False, dtype=FLOATS)
-        return np.tensordot(X, self.coef_, axes=1) + self.intercept_
+        return np.tensordot(self._checked_new(X), self.coef_, axes=1) + self.intercept_
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets and the fractions."""
@@ -72,7 +42,7 @@ class _FractionalRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return float(r2_score(*flat, sample_weight=sample_weight))
 
 
-class FracRidgeRegressor(_FractionalRidge):
+class FracRidgeRegressor(_DropIn):
     """Ridge at given fractions of the least-squares length.
 
     Args:
@@ -99,19 +69,11 @@ class FracRidgeRegressor(_FractionalRidge):
         self.tol, self.jit = tol, jit
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        problem, y, dtype = self._checked(X, y, sample_weight)
-        return self._keep(fit_path(problem, y, self.fracs, dtype), self.fracs, y)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        if isinstance(self.fracs, float | int | np.number):
-            tags.regressor_tags.poor_score = bool(self.fracs < 0.7)
-        else:  # with several fractions, predictions are not shaped like y
-            tags.estimator_type = tags.regressor_tags = None
-        return tags
+        data = self._checked(X, y, sample_weight, self.tol)
+        return self._keep(fit_path(*data, self.fracs), self.fracs, data.y)
 
 
-class FracRidgeRegressorCV(_FractionalRidge):
+class FracRidgeRegressorCV(_DropIn):
     """Ridge at the fraction that cross-validation chooses.
 
     Args:
@@ -141,68 +103,28 @@ class FracRidgeRegressorCV(_FractionalRidge):
     def fit(
         self, X: Any, y: Any, frac_grid: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> Self:
-        problem, y, dtype = self._checked(X, y, sample_weight, least=2)
+        data = self._checked(X, y, sample_weight, self.tol, least=2)
         if self.per_target:
-            return self._fit_each(problem, y, dtype, frac_grid, groups)
-        levels, scoring = (
-            distinct_levels(frac_grid)[0],
-            "r2" if self.scoring is None else self.scoring,
-        )
-        fast = scoring in ("r2", MSE)
-        splits = checked_splits(self.cv, groups, problem, scoring if fast else MSE)
-        if isinstance(splits, str):
-            raise InputError(f'cv="{splits}" needs per_target=True, or use fracdask.fit_cv.')
-        if fast:
-            model = {"keep": "scores", "scoring": scoring, "own_fractions": True}
-            out = _cross_validate(problem, y, dtype, levels, splits, **model)
-            # scikit-learn gives an R² of 1 to a constant that is predicted exactly.
-            perfect = (out["status"] == Status.constant) * (scoring == "r2")
-            scores = (out["cv_score"] + perfect).mean(axis=1, dtype=np.float64)
+            choice = self._choose_as_fit_cv(data, frac_grid, self.cv, groups, self.scoring, True)
         else:
-            scores = np.mean(
-                [self._scorer_scores(problem, y, dtype, levels, s) for s in splits], axis=0
-            )
-        if np.isnan(scores).all():
-            raise InputError(f"scoring={scoring!r} gave NaN for every fraction. Choose another.")
-        best = int(np.nanargmax(scores))
-        self.best_frac_: Any = float(levels.values[best])
-        self.best_score_: Any = float(scores[best])
-        return self._keep(fit_path(problem, y, self.best_frac_, dtype), self.best_frac_, y)
+            choice = self._choose_as_grid_search(data, frac_grid, groups)
+        path, self.best_frac_, self.best_score_ = choice
+        return self._keep(path, 0, data.y)
 
-    def _fit_each(self, problem: Problem, y: Any, dtype: str, frac_grid: Any, groups: Any) -> Self:
-        scoring = checked_choice(self.scoring or MSE, "With per_target, scoring", *SCORINGS)
-        levels = checked_levels(None, None) if frac_grid is None else distinct_levels(frac_grid)[0]
-        splits = checked_splits(self.cv, groups, problem, scoring)
-        model = {"keep": "coef", "scoring": scoring, "whole_path": frac_grid is None}
-        out = _cross_validate(problem, y, dtype, levels, splits, **model, with_best_score=True)
-        self.best_frac_, self.best_score_ = out["best_fraction"], out["best_score"]
-        return self._keep(
-            (out["coef"].T[:, None], out["best_alpha"][None], out["intercept"][None]), 0, y
+    def _choose_as_grid_search(self, data: Data, frac_grid: Any, groups: Any) -> Choice:
+        levels, cv, scoring = distinct_levels(frac_grid)[0], self.cv, self.scoring or "r2"
+        if isinstance(cv, str):
+            raise InputError(f'cv="{cv}" needs per_target=True, or use fracdask.fit_cv.')
+        count = DEFAULT_FOLDS if cv is None else cv
+        if groups is None and isinstance(count, int | np.integer) and count > 1:
+            cv = KFold(count)
+        if scoring not in ("r2", MSE):
+            return self._choose_by_scorer(data, levels, cv, groups, scoring)
+        splits = checked_splits(cv, groups, data.problem, scoring)
+        out = cross_validate(
+            *data, levels, splits, keep="scores", scoring=scoring, own_fractions=True
         )
-
-    def _scorer_scores(
-        self, problem: Problem, y: Any, dtype: str, levels: Levels, split: Split
-    ) -> list[float]:
-        """One fit for the fold, and then the scorer at each fraction. It needs y in memory."""
-        (train, test), y = split, np.asarray(y[:])
-        coef, alphas, offsets = fit_path(problem.subset(train), y[train], levels.values, dtype)
-        scorer, scores = check_scoring(self, self.scoring), []
-        weighted = {"sample_weight": problem.weights[test]} if (problem.weights != 1).any() else {}
-        for f, fraction in enumerate(levels.values):
-            one = FracRidgeRegressor(fraction, self.fit_intercept)
-            one._keep((coef[:, [f]], alphas[[f]], offsets[[f]]), fraction, y)
-            scores.append(scorer(one, problem.matrix[test], y[test], **weighted))
-        return scores
-
-
-def _cross_validate(
-    problem: Problem, y: Any, dtype: str, levels: Levels, splits: list[Split] | str, **model: Any
-) -> Outputs:
-    method, listed = (splits, []) if isinstance(splits, str) else ("folds", splits)
-
-    def build(rows: Problem, own: list[Split]) -> CrossValidate:
-        fields = ridge_fields(rows, levels, y, dtype)
-        folds = factor_folds(rows, fields["factors"], own, model["scoring"] == "correlation")
-        return CrossValidate(**fields, method=method, folds=folds, **model)
-
-    return solve(build, problem, y, listed, condensable=method != "loo")
+        # scikit-learn gives an R² of 1 to a constant that is predicted exactly.
+        perfect = (out["status"] == Status.constant) & (scoring == "r2")
+        scores = (out["cv_score"] + perfect).mean(axis=1, dtype=np.float64)
+        return best_of(data, levels, scores, scoring)

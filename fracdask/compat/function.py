@@ -7,11 +7,12 @@ import numpy as np
 from fracdask.compat.solving import (
     PACKAGE_FRACTIONS,
     checked_targets,
+    fit_own_alphas,
     fit_path,
     output_dtype,
     squeezed,
 )
-from fracdask.design.checks import checked_problem
+from fracdask.design.checks import checked_problem, real_array
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.small import SMALL_WORK, fit_small
@@ -36,7 +37,7 @@ def fracridge(
         fracs: In [0, 1], in any order. By default 0.1, 0.2, ..., 1.
         tol: As in `Design`: relative to the largest singular value.
         jit: Accepted, and has no effect.
-        mode: 1 takes `fracs` to be alphas, and returns empty alphas.
+        mode: 1 takes `fracs` to be alphas, (f,) or (f, t) as returned, and returns empty alphas.
         standardizemode: 1 fits an offset. 2 also standardises the columns.
         return_offset: Also return the offsets (f, t).
 
@@ -55,7 +56,12 @@ def fracridge(
             matrix, intercept=standardizemode > 0, standardize=standardizemode == 2, tol=tol
         )
         y = checked_targets(y, len(problem.matrix))
-        found = fit_path(problem, y, fracs, output_dtype(matrix), as_alphas=mode == 1)
+        if mode == 1 and np.ndim(fracs) == 2:
+            alphas = real_array(fracs, "alphas").astype(np.float64)
+            found = fit_own_alphas(problem, y, output_dtype(matrix), alphas)
+            fracs = 0 if len(alphas) == 1 else fracs  # as those of a scalar fraction are
+        else:
+            found = fit_path(problem, y, output_dtype(matrix), fracs, as_alphas=mode == 1)
     coef, alphas, offsets = found
     return (squeezed(coef, fracs, y), alphas, offsets)[: 3 if return_offset else 2]
 

@@ -10,7 +10,6 @@ from fracdask.api import fit, fit_cv
 from fracdask.design.design import Design, formula_table
 from fracdask.design.encoding import numeric_values
 from fracdask.design.formula import parse
-from fracdask.design.splits import checked_splits
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.constraints import Constraints
@@ -57,7 +56,8 @@ def cv_penlmabc(
         _design(formula, table, props, penalty, penalty_weights),
     )
     if folds is None:
-        checked_splits(K, None, design.problem, "neg_mean_squared_error")
+        if not isinstance(K, int | np.integer) or not 2 <= K <= len(y):
+            raise InputError(f"K must be a number of folds from 2 to {len(y)}, not {K!r}.")
         folds = np.random.default_rng(random_state).permutation(np.arange(len(y)) % K)
     model = {"penalty": penalty, "progress": False}
     model["alphas"] = _default_path(design, y, penalty) if lambda_path is None else lambda_path

@@ -1,11 +1,13 @@
 """Run an operation for plain arrays: no labels, no store, and an error for NaN."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fracdask.design.checks import real_array
+from fracdask.design.splits import Splits
 from fracdask.engine.array_reader import ArrayReader
 from fracdask.engine.executor import Executor
 from fracdask.engine.memory_sink import MemorySink
@@ -17,13 +19,20 @@ from fracdask.engine.threads import ThreadRunner, core_count
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, precision_of
 from fracdask.numerics.factors import Problem, factor
-from fracdask.numerics.folds import Split
+from fracdask.numerics.folds import Split, factor_folds
 from fracdask.operations.base import Operation, Outputs
+from fracdask.operations.cross_validate import CrossValidate
 from fracdask.operations.fit import Fit
 from fracdask.operations.model import Levels, checked_levels
 
 Build = Callable[[Problem, list[Split]], Operation]
 PACKAGE_FRACTIONS = np.arange(1, 11) / 10
+
+
+class Path(NamedTuple):
+    coef: Array  # (p, f, t)
+    alphas: Array  # (f, t)
+    offsets: Array  # (f, t)
 
 
 def is_streamed(y: Any) -> bool:
@@ -46,21 +55,24 @@ def output_dtype(matrix: Any) -> str:
 
 
 def solve(
-    build: Build, problem: Problem, y: Any, splits: list[Split], condensable: bool = True
+    build: Build,
+    problem: Problem,
+    y: Any,
+    splits: list[Split],
+    condensable: bool = True,
+    model_parts: Sequence[ArrayReader] = (),
 ) -> Outputs:
     try:
-        return (
-            _stream(build, problem, y, splits, condensable)
-            if is_streamed(y)
-            else _in_memory(build(problem, splits), y)
-        )
+        if is_streamed(y):
+            return _stream(build, problem, y, splits, condensable, model_parts)
+        return _in_memory(build(problem, splits), y, model_parts)
     except NonFiniteTargetError as error:
         raise InputError(
             f"y has NaN or infinity in target {error.args[0]}. Repair or remove it."
         ) from None
 
 
-def _in_memory(operation: Operation, y: Array) -> Outputs:
+def _in_memory(operation: Operation, y: Array, model_parts: Sequence[ArrayReader]) -> Outputs:
     reader, cost = ArrayReader(y.reshape(len(y), -1)), operation.cost
     targets = reader.values.shape[1]
     threads = 1 if targets * cost.flops < SMALL_JOB_FLOPS else core_count()
@@ -70,7 +82,7 @@ def _in_memory(operation: Operation, y: Array) -> Outputs:
     )
     sink, feed = (
         MemorySink.allocate(operation, targets),
-        Feed((reader,), Blocks(targets, plan.block_width), 0, False),
+        Feed((*model_parts, reader), Blocks(targets, plan.block_width), 0, False),
     )
     Executor(feed, sink, ThreadRunner(threads), Progress(), refuse_non_finite=True).execute(
         operation
@@ -79,7 +91,12 @@ def _in_memory(operation: Operation, y: Array) -> Outputs:
 
 
 def _stream(
-    build: Build, problem: Problem, y: Any, splits: list[Split], condensable: bool
+    build: Build,
+    problem: Problem,
+    y: Any,
+    splits: list[Split],
+    condensable: bool,
+    model_parts: Sequence[ArrayReader],
 ) -> Outputs:
     from fracdask.design.rows import Rows
     from fracdask.io.opening import open_targets
@@ -93,6 +110,7 @@ def _stream(
         Samples(problem, splits),
         {"target": aligned.coords["target"]},
         {"missing": "raise"},
+        model_parts,
         aligned=aligned,
         condensable=condensable,
     )
@@ -116,16 +134,40 @@ def distinct_levels(values: Any, as_alphas: bool = False) -> tuple[Levels, Any]:
     return checked_levels(None, distinct) if as_alphas else checked_levels(distinct, None), index
 
 
-def fit_path(
-    problem: Problem, y: Any, fracs: Any, dtype: str, as_alphas: bool = False
-) -> tuple[Array, Array, Array]:
-    """coef (p, f, t), alphas (f, t) and offsets (f, t). With `as_alphas`, the alphas are empty."""
+def fit_path(problem: Problem, y: Any, dtype: str, fracs: Any, as_alphas: bool = False) -> Path:
+    """With `as_alphas`, the alphas that it returns are empty."""
     levels, index = distinct_levels(fracs, as_alphas)
-    out = solve(
-        lambda rows, _: Fit(**ridge_fields(rows, levels, y, dtype), keep="coef"), problem, y, []
-    )
+    out = solve(partial(_fit, levels, y, dtype), problem, y, [])
     alphas = np.zeros((0, 0), dtype) if as_alphas else out["alpha"][index]
-    return out["coef"][index].transpose(2, 0, 1), alphas, out["intercept"][index]
+    return Path(out["coef"][index].transpose(2, 0, 1), alphas, out["intercept"][index])
+
+
+def fit_own_alphas(problem: Problem, y: Any, dtype: str, alphas: Array) -> Path:
+    """`alphas` is (f, t), as `fit_path` returns them."""
+    targets = 1 if y.ndim == 1 else y.shape[1]
+    if alphas.shape[1] != targets or not (alphas >= 0).all():
+        raise InputError(
+            f"Alphas for each target must be (alphas, {targets}) and not negative, but their shape "
+            f"is {alphas.shape} and the least is {alphas.min(initial=np.inf)}."
+        )
+    build = partial(_fit, Levels("alpha", alphas.max(axis=1)), y, dtype)
+    out = solve(build, problem, y, [], model_parts=[ArrayReader(alphas)])
+    return Path(out["coef"].transpose(2, 0, 1), np.zeros((0, 0), dtype), out["intercept"])
+
+
+def _fit(levels: Levels, y: Any, dtype: str, problem: Problem, _: list[Split]) -> Fit:
+    return Fit(**ridge_fields(problem, levels, y, dtype), keep="coef")
+
+
+def cross_validate(
+    problem: Problem, y: Any, dtype: str, levels: Levels, splits: Splits, **model: Any
+) -> Outputs:
+    def build(rows: Problem, own: list[Split]) -> CrossValidate:
+        fields = ridge_fields(rows, levels, y, dtype)
+        folds = factor_folds(rows, fields["factors"], own, model["scoring"] == "correlation")
+        return CrossValidate(**fields, method=splits.method, folds=folds, **model)
+
+    return solve(build, problem, y, splits.listed, condensable=splits.method != "loo")
 
 
 def squeezed(values: Array, fracs: Any, y: Any) -> Array:

@@ -26,16 +26,17 @@ def checked_problem(
     tol: float | None = None,
     names: Sequence[Any] | None = None,
     nuisance_names: Sequence[Any] | None = None,
-    precision: float = EPS64,
+    precision: Array | float = EPS64,
+    nuisance_precision: Array | float = EPS64,
 ) -> Problem:
     values, own_precision = checked_matrix(matrix, "design", names)
     samples, columns = values.shape
     if not values.size:
         raise InputError(f"The design is empty ({samples} samples × {columns} regressors).")
     if nuisance is None:
-        confounds, nuisance_precision = np.zeros((samples, 0)), EPS64
+        confounds, confounds_precision = np.zeros((samples, 0)), EPS64
     else:
-        confounds, nuisance_precision = checked_matrix(nuisance, "nuisance", nuisance_names)
+        confounds, confounds_precision = checked_matrix(nuisance, "nuisance", nuisance_names)
     if len(confounds) != samples:
         raise InputError(
             f"The nuisance has {len(confounds)} rows and the design has {samples}. "
@@ -59,7 +60,8 @@ def checked_problem(
         checked_flag(intercept, "intercept"),
         checked_flag(standardize, "standardize"),
         None if tol is None else float(tol),
-        max(precision, own_precision, nuisance_precision),
+        np.maximum(precision, np.full(columns, own_precision)),
+        np.maximum(nuisance_precision, np.full(confounds.shape[1], confounds_precision)),
     )
 
 
@@ -92,20 +94,25 @@ def checked_matrix(matrix: Any, what: str, names: Sequence[Any] | None) -> tuple
     values = given[:, None] if given.ndim == 1 else given
     if values.size <= LARGEST_COPY:
         values = np.array(values, np.float64, order="C")
-    largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
-    if not np.isfinite(largest):
+    highest, lowest = values.max(axis=0, initial=0), values.min(axis=0, initial=0)
+    largest = np.maximum(highest.astype(np.float64), -lowest.astype(np.float64))
+    if not np.isfinite(largest).all():
         bad = ~np.isfinite(values)
         row, column = np.unravel_index(bad.argmax(), bad.shape)
         name = int(column) if names is None else names[int(column)]
         raise InputError(
             f"The {what} has {values[row, column]} in column {name!r}, row {row} (counting from "
             f"0); {bad.sum()} of its values are NaN or infinite. Fill them in, or remove those "
-            "samples from the design and the targets."
+            "samples from the design and the targets. If the column labels the samples, fill in "
+            "their IDs and name it with `sample_id`."
         )
-    if largest and not 1 / LARGEST_VALUE < largest < LARGEST_VALUE:
+    outside = (largest > 0) & ((largest <= 1 / LARGEST_VALUE) | (largest >= LARGEST_VALUE))
+    if outside.any():
+        column = outside.argmax()
+        name = column if names is None else names[column]
         raise InputError(
-            f"The {what}'s largest value is {largest:.3g}, outside the supported "
-            f"{1 / LARGEST_VALUE:g} to {LARGEST_VALUE:g}. Change its units."
+            f"In column {str(name)!r}, the {what}'s largest value is {largest[column]:.3g}, "
+            f"outside the supported {1 / LARGEST_VALUE:g} to {LARGEST_VALUE:g}. Change its units."
         )
     return values, precision_of(given.dtype)
 

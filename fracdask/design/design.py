@@ -1,5 +1,6 @@
 """The design: a labelled matrix, and the options that say how it is penalised."""
 
+import re
 from collections.abc import Collection, Mapping
 from copy import copy
 from dataclasses import replace
@@ -8,15 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fracdask.design.checks import checked_problem
+from fracdask.design.checks import checked_flag, checked_problem
 from fracdask.design.covariates import covariate_table, sheet_labels
 from fracdask.design.encoding import Encoding
 from fracdask.design.formula import AS_FACTOR, mentions, parse
+from fracdask.design.known_runs import runs_in_drift
 from fracdask.design.matrices import LabelledMatrix, labelled_matrix
 from fracdask.design.rows import Rows, rows_of
+from fracdask.design.runs import run_codes
 from fracdask.digests import digest
 from fracdask.errors import InputError, a_few
 from fracdask.labels import flat_index, is_positional
+from fracdask.numerics.arrays import EPS64, Array
 from fracdask.numerics.factors import Factors, factor
 from fracdask.pairing.keys import SampleId
 from fracdask.tables.frames import Table
@@ -37,6 +41,7 @@ class Design:
             that are only rounding in the matrix's own precision do.
         sample_id: The column or coordinate that labels the samples, or several that do together.
             By default it is found by its values. False pairs rows by position.
+        runs: A run label for each sample. Default folds then keep runs whole.
     """
 
     formula: str | None = None
@@ -55,11 +60,13 @@ class Design:
         penalty_weights: Any = None,
         tol: float | None = None,
         sample_id: SampleId = None,
+        runs: Any = None,
     ) -> None:
         given = labelled_matrix(matrix, "design", sample_id)
         self.rows = rows_of(given, sample_id)
         confounds = self.rows.matrix(nuisance, "nuisance")
         weights = self.rows.vector(sample_weight, "sample_weight")
+        _learn_runs(self.rows, runs)
         given = given.without(self.rows.key_columns)
         if given.columns is not None and given.columns.has_duplicates:
             repeated = given.columns[given.columns.duplicated()].unique()
@@ -76,9 +83,12 @@ class Design:
             tol=tol,
             names=None if given.columns is None else given.columns.tolist(),
             nuisance_names=None if confounds.columns is None else confounds.columns.tolist(),
-            precision=max(given.precision, confounds.precision),
+            precision=given.precision,
+            nuisance_precision=confounds.precision,
         )
         self.regressors = pd.RangeIndex(self.shape[1]) if given.columns is None else given.columns
+        in_drift = runs_in_drift(self.problem.nuisance, confounds.columns)
+        self._evident_runs = given.runs if in_drift is None else in_drift
         self._factored: list[Factors] = []  # shared with the copies that jobs make
 
     @classmethod
@@ -95,6 +105,7 @@ class Design:
         penalty_weights: Any = None,
         tol: float | None = None,
         sample_id: SampleId = None,
+        runs: Any = None,
     ) -> "Design":
         """A design with a column for every level, under abundance-based constraints.
 
@@ -111,9 +122,10 @@ class Design:
         confounds = rows.matrix(nuisance, "nuisance")
         weights = rows.vector(sample_weight, "sample_weight")
         weights = checked_problem(np.zeros(labels.size), sample_weight=weights).weights
+        _learn_runs(rows, runs)
 
         options = {
-            "intercept": intercept,
+            "intercept": checked_flag(intercept, "intercept"),
             "standardize": standardize,
             "nuisance": confounds._replace(rows=None),
             "sample_weight": weights,
@@ -131,11 +143,12 @@ class Design:
         design = Design(
             LabelledMatrix(matrix.to_numpy(), None, flat_index(matrix.columns)),
             intercept=problem.intercept,
-            nuisance=problem.nuisance,
+            nuisance=self.nuisance,
             sample_weight=problem.weights,
         )
         used = frozenset(column for column, _ in encoding.covariates.values())
         design.rows = replace(self.rows, labels=self.rows.labels.only_using(used))
+        design._evident_runs = self._evident_runs
         return design
 
     def with_rows(self, rows: Rows) -> "Design":
@@ -148,6 +161,11 @@ class Design:
     def _without(self, keys: Collection[Any]) -> "Design":
         if self._recipe is not None:
             return self._recipe.without(keys).design()
+        if lagged := [key for key in keys if re.search(r"_lag-?\d+$", str(key))]:
+            raise InputError(
+                f"Column {a_few(lagged)} holds the samples' IDs, which were lagged with the "
+                "regressors. Name their column with the `sample_id` of `lagged`."
+            )
         kept, problem = np.flatnonzero(~self.regressors.isin(keys)), self.problem
         design = copy(self)
         design.regressors, design._factored = self.regressors[kept], []
@@ -155,6 +173,7 @@ class Design:
             problem,
             matrix=np.ascontiguousarray(problem.matrix[:, kept]),
             penalty_weights=problem.penalty_weights[kept],
+            precision=problem.precision[kept],
         )
         return design
 
@@ -163,14 +182,25 @@ class Design:
         """The labels of the rows, if they have any."""
         return self.rows.labels.index
 
+    @property
+    def runs(self) -> Array | None:
+        """The number of each sample's run: as given, or as `drift` or `lagged` had them."""
+        return self._evident_runs if self.rows.runs is None else self.rows.runs
+
     def with_nuisance(self, more: np.ndarray) -> "Design":
         """This design, with further nuisance in the order of its rows."""
         design, nuisance = copy(self), np.hstack([self.problem.nuisance, more])
-        design.problem, design._factored = replace(self.problem, nuisance=nuisance), []
+        precision = np.append(self.problem.nuisance_precision, np.full(more.shape[1], EPS64))
+        design.problem = replace(self.problem, nuisance=nuisance, nuisance_precision=precision)
+        design._factored = []
         if self._recipe is not None:
-            options = self._recipe.options | {"nuisance": nuisance}
+            options = self._recipe.options | {"nuisance": design.nuisance}
             design._recipe = self._recipe._replace(options=options)
         return design
+
+    @property
+    def nuisance(self) -> LabelledMatrix:
+        return LabelledMatrix(self.problem.nuisance, precision=self.problem.nuisance_precision)
 
     def to_matrix(self) -> LabelledMatrix:
         return LabelledMatrix(self.problem.matrix, None, self.regressors, self.problem.precision)
@@ -253,12 +283,13 @@ class _Recipe(NamedTuple):
 
     def design(self) -> Design:
         parsed = parse(self.formula, self.dot)
+        parsed = parsed._replace(intercept=parsed.intercept and self.options["intercept"])
         encoding = Encoding.learn(parsed, self.table, self.props, self.options["sample_weight"])
         matrix = encoding.matrix(self.table)
         names = flat_index(matrix.columns)
         design = Design(
             LabelledMatrix(matrix.to_numpy(), None, names, encoding.precision(self.table)),
-            **self.options | {"intercept": self.options["intercept"] and parsed.intercept},
+            **self.options | {"intercept": parsed.intercept},
             penalty_weights=_by_term(self.penalty_weights, names, encoding),
         )
         design.problem = replace(design.problem, constraints=encoding.constraints())
@@ -273,6 +304,11 @@ def formula_table(formula: str, table: Any) -> Table:
     factors = [covariate.column for covariate in named if covariate.transform in AS_FACTOR]
     columns = None if has_dot else [covariate.column for covariate in named]
     return covariate_table(table, Wanted(columns, spelled=factors))
+
+
+def _learn_runs(rows: Rows, runs: Any) -> None:
+    if runs is not None:
+        rows.runs = run_codes(rows.vector(runs, "runs", are_labels=True), rows.labels.size)
 
 
 def _by_label(weights: Any) -> Any:

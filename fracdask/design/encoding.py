@@ -14,13 +14,16 @@ import pandas as pd
 
 from fracdask.design.formula import AS_FACTOR, TRANSFORMS, Covariate, Formula
 from fracdask.errors import InputError, a_few
+from fracdask.labels import is_dates
 from fracdask.numerics.arrays import EPS64, Array, precision_of
 from fracdask.numerics.constraints import Constraints
 from fracdask.pairing.comparing import spelled
 from fracdask.tables.columns import first_non_number, is_mostly_numbers
+from fracdask.tables.frames import numpy_dtypes
 from fracdask.tables.reading import Wanted
 
 MOST_COLUMNS = 20_000
+DATE = r"(?:\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})(?:[T ][\d:.+\-Z]+)?"
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Encoding:
     levels: dict[str, list[str]]  # of the factors
     means: dict[str, float]  # of the numeric covariates
     props: dict[str, list[float]]
+    centred: bool = True  # as it is with an intercept
 
     @classmethod
     def learn(cls, formula: Formula, table: pd.DataFrame, props: Any, weights: Array) -> "Encoding":
@@ -42,7 +46,8 @@ class Encoding:
             ):
                 levels[name] = _levels(column, explicit=bool(covariate.transform))
             else:
-                means[name] = float(np.average(numeric_values(table, covariate), weights=weights))
+                mean = float(np.average(numeric_values(table, covariate), weights=weights))
+                means[name] = mean if formula.intercept else 0.0
         terms = [[covariate.name for covariate in term] for term in formula.terms]
         count = sum(math.prod(len(levels.get(name, [""])) for name in term) for term in terms)
         if count > MOST_COLUMNS:
@@ -51,7 +56,8 @@ class Encoding:
                 "Is one of its factors an ID?"
             )
         given = _checked_props(props or {}, levels, covariates, terms)
-        return cls({name: list(c) for name, c in covariates.items()}, terms, levels, means, given)
+        named = {name: list(covariate) for name, covariate in covariates.items()}
+        return cls(named, terms, levels, means, given, formula.intercept)
 
     @property
     def wanted(self) -> Wanted:
@@ -104,9 +110,11 @@ class Encoding:
             column *= by is None or by in term
         return pd.DataFrame(matrix, table.index, names)
 
-    def precision(self, table: pd.DataFrame) -> float:
-        dtypes = (table[self.covariates[name][0]].dtype for name in self.means)
-        return max((precision_of(getattr(d, "numpy_dtype", d)) for d in dtypes), default=EPS64)
+    def precision(self, table: pd.DataFrame) -> Array:
+        """Of each column: that of the narrowest covariate in it."""
+        dtypes = numpy_dtypes(table[[self.covariates[name][0] for name in self.means]])
+        own = dict(zip(self.means, map(precision_of, dtypes), strict=True))
+        return np.array([max(own.get(name, EPS64) for name in term) for term, _ in self.cells()])
 
     def _values(self, table: pd.DataFrame, name: str) -> Array:
         covariate = Covariate(*self.covariates[name])
@@ -127,9 +135,12 @@ class Encoding:
             (frozenset(term), frozenset(cell.items())): j for j, (term, cell) in enumerate(cells)
         }
         rows: dict[Any, list[int]] = {}
+        # Without an intercept the first factor takes its place, as in R.
+        factors = [term for term in self.terms if len(term) == 1 and term[0] in self.levels]
+        cell_means = None if self.centred else next(iter(factors), None)
         indicators, fixed = np.arange(len(cells)), np.full(len(cells), np.nan)
         for j, (term, cell) in enumerate(cells):
-            for name in reversed(cell):
+            for name in reversed(cell) if term != cell_means else ():
                 others = tuple(item for item in cell.items() if item[0] != name)
                 rows.setdefault((self.terms.index(term), term.index(name), others), []).append(j)
             if cell:
@@ -194,12 +205,11 @@ def _levels(column: pd.Series, explicit: bool) -> list[str]:
         return [spelled(level) for level in column.cat.remove_unused_categories().cat.categories]
     if column.dtype.kind == "c":
         raise InputError(f"Column {column.name!r} is complex. Give real numbers.")
+    if not explicit and _holds_dates(column):
+        raise InputError(
+            f"Column {column.name!r} holds dates. Convert it to numbers, or write C({column.name})."
+        )
     if column.dtype.kind in "mM":
-        if not explicit:
-            raise InputError(
-                f"Column {column.name!r} holds dates. Convert it to numbers, or write "
-                f"C({column.name})."
-            )
         return [str(level) for level in sorted(column.unique())]
     if column.dtype.kind in "iuf":
         return [spelled(level) for level in sorted(column.unique())]
@@ -208,6 +218,12 @@ def _levels(column: pd.Series, explicit: bool) -> list[str]:
     levels = list(dict.fromkeys(spelled(level) for level in sorted(column.unique(), key=str)))
     _refuse_look_alikes(levels, column.name)
     return levels
+
+
+def _holds_dates(column: pd.Series) -> bool:
+    if column.dtype.kind in "mM" or is_dates(column):
+        return True
+    return bool(pd.Series(column.unique()).astype(str).str.fullmatch(DATE).all())
 
 
 def _refuse_text_among_numbers(column: pd.Series) -> None:

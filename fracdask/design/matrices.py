@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from fracdask.design.files import read_file
+from fracdask.design.known_runs import noted_runs
 from fracdask.errors import InputError, a_few
 from fracdask.labels import flat_index
-from fracdask.numerics.arrays import EPS64, precision_of
+from fracdask.numerics.arrays import EPS64, Array, precision_of
 from fracdask.pairing.keys import (
     DataColumns,
     Key,
@@ -23,8 +24,8 @@ from fracdask.pairing.keys import (
     index_keys,
 )
 from fracdask.pairing.names import may_be_id, says_id
-from fracdask.tables.columns import descriptive_keys, first_non_number, is_mostly_numbers
-from fracdask.tables.frames import Table, as_table, is_numeric
+from fracdask.tables.columns import descriptive_keys, first_non_number, is_digits, is_mostly_numbers
+from fracdask.tables.frames import Table, as_table, is_numeric, numpy_dtypes
 from fracdask.tables.reading import Wanted
 
 
@@ -32,7 +33,8 @@ class LabelledMatrix(NamedTuple):
     values: Any
     rows: Labels | None = None
     columns: pd.Index | None = None
-    precision: float = EPS64
+    precision: Array | float = EPS64  # of each column, if that may differ from the values' type
+    runs: Array | None = None  # of a matrix that `lagged` made
 
     def without(self, keys: Collection[Any]) -> "LabelledMatrix":
         """The matrix once these columns have proved to be labels."""
@@ -42,7 +44,10 @@ class LabelledMatrix(NamedTuple):
         assert self.columns is not None
         kept = np.flatnonzero(~self.columns.isin(keys))
         return self._replace(
-            values=self.values[:, kept], rows=self.rows.promoted(keys), columns=self.columns[kept]
+            values=self.values[:, kept],
+            rows=self.rows.promoted(keys),
+            columns=self.columns[kept],
+            precision=np.broadcast_to(self.precision, len(self.columns))[kept],
         )
 
 
@@ -104,13 +109,15 @@ def labelled_matrix(source: Any, what: str, sample_id: SampleId = None) -> Label
         DataColumns.of(numbers.set_axis(columns, axis=1), Role.USED if table.picked else Role.DATA),
         doubtful=[key for position, key in described.items() if may_be_covariate(position, key)],
     )
-    return LabelledMatrix(_values(numbers), rows, columns, _precision(numbers))
+    return LabelledMatrix(_values(numbers), rows, columns, _precision(numbers), noted_runs(frame))
 
 
 def may_be_covariate(position: int, key: Key) -> bool:
     """Dates among the regressors, and text with repeats, are labels only if they are the key."""
     if key.role is not Role.LABEL or says_id(key.column):
         return False
+    if is_digits(pd.Series(key.values)) and not may_be_id(key.column) and key.name:
+        return True
     return not key.values.is_unique or (position > 0 and key.values.dtype.kind in "mM")
 
 
@@ -127,6 +134,8 @@ def _check_only_labels(
             raise InputError(f"The {what} must hold real numbers, but {key.title} is complex.")
         if is_numeric(column.dtype) and key.role is Role.NOTE:
             ids.append(key.column)
+        elif is_digits(column):
+            continue  # an error later, unless it proves to be the key
         elif key.role is Role.NOTE or (is_mostly_numbers(column) and not may_be_id(key.column)):
             text.append(column)
     if text:
@@ -146,9 +155,8 @@ def _values(numbers: pd.DataFrame) -> np.ndarray:
     return numbers.to_numpy(np.float64, na_value=np.nan)
 
 
-def _precision(numbers: pd.DataFrame) -> float:
-    plain = (getattr(d, "numpy_dtype", getattr(d, "subtype", d)) for d in set(numbers.dtypes))
-    return max(map(precision_of, plain), default=EPS64)
+def _precision(numbers: pd.DataFrame) -> Array:
+    return np.array([precision_of(dtype) for dtype in numpy_dtypes(numbers)])
 
 
 def labelled_vector(source: Any, what: str, are_labels: bool = False) -> LabelledMatrix:

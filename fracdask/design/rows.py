@@ -9,7 +9,7 @@ import numpy as np
 from fracdask.design.matrices import LabelledMatrix, labelled_matrix, labelled_vector, only_column
 from fracdask.errors import InputError, a_few
 from fracdask.numerics.arrays import Array
-from fracdask.pairing.keys import Labels, SampleId, id_names
+from fracdask.pairing.keys import Labels, Role, SampleId, id_names
 from fracdask.pairing.names import may_be_id
 from fracdask.pairing.rule import POSITION, Pairing, Sides, by_labels, pair, refuse_doubt
 
@@ -32,6 +32,7 @@ class Rows:
     labels: Labels
     companions: Sequence[Companion] = ()
     key_columns: Sequence[Any] = ()  # the design's columns that have proved to be labels
+    runs: Array | None = None  # each sample's run, if the user gave them
 
     def matrix(self, source: Any, what: str) -> LabelledMatrix:
         """An input with a row for each sample, in the design's order and without its key."""
@@ -60,12 +61,14 @@ class Rows:
         if given.rows is None:
             return given, Pairing()
         labels = self._declared(given.rows, what)
-        pairing = pair(self.labels, labels, Sides(DESIGN, f"the {what}", remedy=SIDE_REMEDY))
+        rule = by_labels if _one_is_only_numbered(self.labels, labels) else pair
+        pairing = rule(self.labels, labels, Sides(DESIGN, f"the {what}", remedy=SIDE_REMEDY))
         ours, theirs = pairing.key_columns
         if given.columns is not None and labels.sample_id:
             theirs = [name for name in given.columns if str(name) in id_names(labels.sample_id)]
         # A covariate may well be in the sheet that the weights or the groups are picked from.
-        self.learn([name for name in ours if theirs or may_be_id(name) or pairing.other_is_label])
+        is_key = theirs or pairing.other_is_label or pairing.order is not None
+        self.learn([name for name in ours if is_key or may_be_id(name)])
         if pairing.name == POSITION and labels.size == self.labels.size:
             self._accompany(Companion(what, labels))
         given = given.without(theirs)
@@ -95,6 +98,13 @@ class Rows:
 
     def copy(self) -> "Rows":
         return replace(self)
+
+
+def _one_is_only_numbered(*sides: Labels) -> bool:
+    """A column of a filtered sheet keeps the sheet's row numbers, where the design has its IDs."""
+    keys = [labels.main for labels in sides if labels.main is not None]
+    numbered = [key for key in keys if key.role is Role.ROW_NUMBERS]
+    return len(numbered) == 1 and numbered[0].values.max() < 100 * len(numbered[0].values)
 
 
 def _same_order(first: Array | None, second: Array | None) -> bool:

@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 
 from fracdask.design.checks import checked_matrix
+from fracdask.design.known_runs import note_runs
 from fracdask.design.matrices import labelled_matrix, labelled_vector, only_column
 from fracdask.design.rows import rows_of
 from fracdask.errors import InputError
-from fracdask.numerics.arrays import Array
+from fracdask.numerics.arrays import EPS64, Array, precision_of
 from fracdask.pairing.keys import SampleId
 from fracdask.pairing.rule import Pairing, refuse_doubt
+
+FLOATS = {precision_of(name): name for name in ("float16", "float32", "float64")}
 
 
 def rows_of_runs(runs: Any, samples: int | None = None) -> dict[Any, Array]:
@@ -27,6 +30,14 @@ def rows_of_runs(runs: Any, samples: int | None = None) -> dict[Any, Array]:
     order = np.argsort(codes, kind="stable")
     rows = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
     return dict(zip(names.tolist(), rows, strict=True))
+
+
+def run_codes(runs: Any, samples: int) -> Array:
+    """Each sample's run, numbered in the order of their first samples."""
+    codes = np.zeros(samples, np.int64)
+    for number, rows in enumerate(rows_of_runs(runs, samples).values()):
+        codes[rows] = number
+    return codes
 
 
 def lagged(
@@ -58,9 +69,12 @@ def lagged(
         raise InputError(
             f"lags must be a list of different whole numbers, such as [0, 1, 2], not {lags!r}."
         )
-    is_narrow = max(given.precision, precision) > 1e-10
-    shifted = np.zeros((*values.shape, len(steps)), np.float32 if is_narrow else np.float64)
-    for rows in rows_of_runs(np.zeros(len(values)) if runs is None else runs, len(values)).values():
+    # Each column keeps its type, which says how exactly it is known.
+    precisions = np.maximum(given.precision, np.full(values.shape[1], precision))
+    dtypes = np.repeat([FLOATS[own] for own in precisions], len(steps))
+    shifted = np.zeros((*values.shape, len(steps)), FLOATS[min(precisions, default=EPS64)])
+    runs = np.zeros(len(values)) if runs is None else runs
+    for rows in rows_of_runs(runs, len(values)).values():
         for position, lag in enumerate(steps):
             kept = max(len(rows) - abs(lag), 0)
             early, late = rows[:kept], rows[len(rows) - kept :]
@@ -68,7 +82,11 @@ def lagged(
             shifted[to, :, position] = values[origin]
     names = range(values.shape[1]) if given.columns is None else given.columns
     columns = [f"{name}_lag{lag}" for name in names for lag in steps]
-    return pd.DataFrame(shifted.reshape(len(values), -1), own.labels.to_index(), columns)
+    frame = pd.DataFrame(shifted.reshape(len(values), -1), own.labels.to_index(), columns)
+    if len(set(dtypes)) > 1:
+        frame = frame.astype(dict(zip(columns, dtypes, strict=True)))
+    note_runs(frame, run_codes(runs, len(frame)))
+    return frame
 
 
 def drift(runs: Any, degree: int = 2) -> pd.DataFrame:

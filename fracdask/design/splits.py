@@ -1,37 +1,74 @@
 """From `cv` and `groups` to checked lists of training and test rows."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from fracdask.design.folds import assign_folds
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.factors import Problem
 from fracdask.numerics.folds import Split
 from fracdask.numerics.scoring import MSE
 
-CLOSED_FORMS = ("loo", "gcv")
-DEFAULT_FOLDS = 5
+CLOSED_FORMS = {"loo": "leave one out", "gcv": "generalised cross-validation"}
 MOST_FOLDS = 10_000
+COLUMNS_AT_ONCE = 16
 
 
-def checked_splits(cv: Any, groups: Any, problem: Problem, scoring: str) -> list[Split] | str:
-    """The splits, or the name of a closed form."""
-    samples = len(problem.matrix)
-    if np.count_nonzero(problem.weights) < 2:
+class Splits(NamedTuple):
+    method: str  # "folds", or the name of a closed form
+    listed: list[Split]
+    description: str
+
+
+def checked_splits(
+    cv: Any,
+    groups: Any,
+    problem: Problem,
+    scoring: str,
+    runs: Array | None = None,
+    shuffle_seed: int | None = None,
+) -> Splits:
+    if problem.samples < 2:
         raise InputError("Cross-validation needs at least two samples.")
-    codes = None if groups is None else _group_codes(groups, samples)
+    codes = None if groups is None else _group_codes(groups, len(problem.matrix))
+    is_count = cv is None or isinstance(cv, int | np.integer)
+    _check_seed(shuffle_seed, is_count)
     if isinstance(cv, str):
-        return _closed_form(cv, codes, scoring)
-    listed = list(islice(_generate(cv, codes, problem.matrix), MOST_FOLDS + 1))
+        return Splits(_closed_form(cv, codes, scoring), [], CLOSED_FORMS[cv])
+    if is_count and codes is None:
+        fold_of, description = assign_folds(cv, problem, runs, shuffle_seed)
+        splits = _held_out_in_turn(fold_of)
+    elif is_count:
+        splits, description = _of_groups(cv, codes, problem.weights, shuffle_seed)
+    else:
+        splits = _given(cv, codes, problem.matrix)
+        source = f"from {type(cv).__name__}" if hasattr(cv, "split") else "as listed"
+        description = f"{len(splits)}, {source}"
+    listed = list(islice(splits, MOST_FOLDS + 1))
     if not 0 < len(listed) <= MOST_FOLDS:
         raise InputError(
             f'cv must give 1 to {MOST_FOLDS:,} splits. For leave-one-out, use cv="loo".'
         )
-    return [_checked(split, k, problem.weights, scoring) for k, split in enumerate(listed)]
+    listed = [_checked(split, k, problem.weights, scoring) for k, split in enumerate(listed)]
+    if codes is not None and not is_count:
+        _refuse_cut_groups(listed, np.asarray(groups), codes, problem.weights, type(cv).__name__)
+    _refuse_blind_folds(listed, problem)
+    return Splits("folds", listed, description)
+
+
+def _check_seed(seed: Any, is_count: bool) -> None:
+    if seed is None:
+        return
+    if type(seed) is bool or not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"shuffle_seed must be a whole number from 0, not {seed!r}.")
+    if not is_count:
+        raise InputError("shuffle_seed has no effect on this cv. Give a number of folds.")
 
 
 def _closed_form(cv: str, codes: Array | None, scoring: str) -> str:
@@ -65,41 +102,89 @@ def _group_codes(groups: Any, samples: int) -> Array:
     return codes
 
 
-def _generate(cv: Any, codes: Array | None, matrix: Array) -> Iterable[Any]:
+def _given(cv: Any, codes: Array | None, matrix: Array) -> list[Any]:
     if hasattr(cv, "split"):
         try:
-            return list(islice(cv.split(matrix, groups=codes), MOST_FOLDS + 1))
+            with warnings.catch_warnings():
+                # Whether it has kept the groups whole is checked afterwards.
+                warnings.filterwarnings("ignore", "The groups parameter is ignored")
+                return list(islice(cv.split(matrix, groups=codes), MOST_FOLDS + 1))
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"{type(cv).__name__} cannot split these samples ({error}). Change it, or give "
                 "its splits as a list."
             ) from None
-    if cv is None or isinstance(cv, int | np.integer):
-        return _count_folds(cv, codes, len(matrix))
     if not isinstance(cv, Iterable):
         raise InputError(f"cv must be a whole number, a splitter or a list of splits, not {cv!r}.")
     if codes is not None:
         raise InputError("groups has no effect on a list of splits. Give one or the other.")
-    return cv
+    return list(islice(cv, MOST_FOLDS + 1))
 
 
-def _count_folds(cv: Any, codes: Array | None, samples: int) -> Iterable[Split]:
-    units, name = (samples, "samples") if codes is None else (int(codes.max()) + 1, "groups")
-    folds = int(cv) if cv is not None else DEFAULT_FOLDS if codes is None else units
-    if not 2 <= folds <= units:
+def _of_groups(
+    cv: Any, codes: Any, weights: Array, seed: int | None
+) -> tuple[Iterable[Split], str]:
+    counted = np.flatnonzero(weights)
+    present = np.unique(codes[counted])
+    folds = len(present) if cv is None else int(cv)
+    if not 2 <= folds <= len(present):
         raise InputError(
-            f"cv asks for {folds} folds, but there are {units} {name}. Give 2 to {units}."
+            f"cv asks for {folds} folds, but there are {len(present)} groups. Give 2 to "
+            f"{len(present)}."
         )
-    if codes is None:
-        sizes = [len(part) for part in np.array_split(np.arange(samples), folds)]
-        fold_of = np.repeat(np.arange(folds), sizes)
-    elif folds == units:
-        fold_of = codes
+    fold_of_group = np.zeros(codes.max() + 1, np.int64)
+    if folds == len(present):
+        fold_of_group[present], kind = np.arange(folds), "one for each group"
     else:
         from sklearn.model_selection import GroupKFold
 
-        return GroupKFold(folds).split(codes, groups=codes)  # type: ignore[no-any-return]
-    return ((np.flatnonzero(fold_of != k), np.flatnonzero(fold_of == k)) for k in range(folds))
+        splitter = GroupKFold(folds, shuffle=seed is not None, random_state=seed)
+        for k, (_, test) in enumerate(splitter.split(counted, groups=codes[counted])):
+            fold_of_group[codes[counted[test]]] = k
+        kind = "of whole groups" if seed is None else f"of whole groups, shuffled with seed {seed}"
+    return _held_out_in_turn(fold_of_group[codes]), f"{folds}, {kind}"
+
+
+def _held_out_in_turn(fold_of: Array) -> Iterable[Split]:
+    for k in range(fold_of.max() + 1):
+        yield np.flatnonzero(fold_of != k), np.flatnonzero(fold_of == k)
+
+
+def _refuse_cut_groups(
+    splits: Sequence[Split], groups: Array, codes: Array, weights: Array, splitter: str
+) -> None:
+    for k, split in enumerate(splits):
+        train, test = (rows[weights[rows] > 0] for rows in split)
+        if len(cut := test[np.isin(codes[test], codes[train])]):
+            raise InputError(
+                f"Split {k} of {splitter} has group {str(groups[cut[0]])!r} in both its training "
+                "and its test set. Give a number of folds or a splitter that keeps groups whole, "
+                "such as GroupKFold, or leave `groups` out."
+            )
+
+
+def _refuse_blind_folds(splits: Sequence[Split], problem: Problem) -> None:
+    """With a column for each trial, a fold knows nothing of the trials that it holds out."""
+    counted, penalised = problem.weights > 0, np.flatnonzero(problem.penalty_weights)
+    sharing: list[int] = []  # for each column that varies, the folds with it in both their sets
+    for first in range(0, len(penalised), COLUMNS_AT_ONCE):
+        values = problem.matrix[:, penalised[first : first + COLUMNS_AT_ONCE]]
+        usual = np.partition(values[counted], counted.sum() // 2, axis=0)[counted.sum() // 2]
+        active = (values != usual) & counted[:, None]
+        active = active[:, active.any(axis=0)]
+        folds = np.zeros(active.shape[1], int)
+        for train, test in splits:
+            folds += active[train].any(axis=0) & active[test].any(axis=0)
+            if folds.max(initial=0) >= min(3, len(splits)):
+                return
+        sharing.extend(folds)
+    # A trial's response may reach over the end of a fold.
+    if sharing and np.count_nonzero(sharing) < len(sharing) / 2:
+        raise InputError(
+            "No fold can choose a penalty: the columns that its test rows use are zero, or "
+            "constant, in its training rows, as with a column for each trial or each group. Use "
+            'cv="gcv", folds that cut across those columns, or one column for each condition.'
+        )
 
 
 def _checked(split: Any, k: int, weights: Array, scoring: str) -> Split:

@@ -40,7 +40,7 @@ def open_targets(
         storage_options: Passed to fsspec for a URL.
         annotations: Numeric columns of a table that describe its rows.
         zscore_runs: Standardise each target within each run: a run label for each of the
-            design's rows, or True to make each item of the list a run.
+            design's rows, or True for the design's `runs` or else the list's items.
         sample_id: The column or coordinate that labels the samples. By default it is found by
             its values. False pairs them with the design's rows by position.
     """

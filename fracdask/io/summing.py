@@ -64,7 +64,8 @@ class Summing:
                 members = slice(None) if len(present) == 1 else np.flatnonzero(groups[own] == group)
                 part = values if len(present) == 1 else values[members]
                 sums = sums_of(part, rows[own][members], problem, self.means)
-                total[2][group] = total[2][group].plus(sums) if group in total[2] else sums
+                if sums.totals[0]:  # without weight, it has no origin to offer
+                    total[2][group] = total[2][group].plus(sums) if group in total[2] else sums
         return Report(item, absent_chunks=log.absent_chunks, outputs=found)
 
     def shipment(self, item: int) -> Mapping[int, Any]:

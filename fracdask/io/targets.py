@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fracdask.design.rows import DESIGN, Companion, Rows
-from fracdask.design.runs import rows_of_runs
+from fracdask.design.runs import run_codes
 from fracdask.digests import digest
 from fracdask.errors import InputError, a_few
 from fracdask.io.axis_labels import axis_labels
@@ -34,7 +34,7 @@ DOUBT_REMEDY = (
 class Aligned(NamedTuple):
     columns: Columns
     coords: dict[str, Coordinate]  # along `target`
-    runs: list[Array] | None  # the rows to standardise together
+    zscore_runs: Array | None  # each sample's run, if each run is standardised
     attrs: dict[str, Any]  # the identity of the targets, and how they were matched
     companions: Sequence[Companion] = ()  # their labels, if only position ties them to the design
 
@@ -42,6 +42,11 @@ class Aligned(NamedTuple):
     def items(self) -> Array:
         """For each of the design's rows, the number of the list item that holds its sample."""
         return _item_of_each_row(self.columns)
+
+    @property
+    def run_of(self) -> Array:
+        """Each sample's run, as far as the targets tell."""
+        return self.items if self.zscore_runs is None else self.zscore_runs
 
 
 @dataclass(frozen=True)
@@ -123,8 +128,9 @@ class Targets:
             declared = [n for n in self.axes.table.names if str(n) in id_names(self.sample_id)]
             targets = targets._reopened(hide=[*pairing.key_columns[1], *declared])
         columns = Columns(targets.source, axis, pairing.order, targets._cells(axis))
-        runs = _item_of_each_row(columns) if self.zscore_runs is True else runs
-        by_run = None if runs is None else list(rows_of_runs(runs, rows.labels.size).values())
+        if self.zscore_runs is True:
+            runs = _item_of_each_row(columns) if rows.runs is None else rows.runs
+        runs = None if runs is None else run_codes(runs, rows.labels.size)
         attrs = {
             "targets": self.origin,
             "targets_shape": list(targets.shape),
@@ -132,14 +138,14 @@ class Targets:
             "sample_dim": self.axes.dims[axis],
             "matched_by": pairing.name,
             "mask": int(self.mask is not None),
-            "zscore_runs": 0 if by_run is None else digest(by_run),
+            "zscore_runs": 0 if runs is None else digest(runs),
         }
         if totals := [total for _, axes in targets._items for total in axes.totals]:
             attrs["totals_left_out"] = ", ".join(totals)
         labels = Labels(columns.samples, own.keys)
         companions = [Companion("targets", labels)] if pairing.name == POSITION else []
         coords = target_coordinates(targets.axes, columns)
-        return Aligned(columns, coords, by_run, attrs, companions)
+        return Aligned(columns, coords, runs, attrs, companions)
 
     def _pair(self, axis: int, own: Labels, rows: Rows) -> Pairing:
         design = rows.labels

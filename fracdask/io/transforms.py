@@ -1,22 +1,38 @@
-"""Standardise targets within runs as they are read."""
+"""Change the targets as they are read: standardise runs, and blank the samples of weight 0."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from fracdask.design.runs import rows_of_runs
 from fracdask.engine.protocols import Access, Reader, ReadLog
 from fracdask.numerics.arrays import Array, dense, precision_of
 
 VALUES_AT_ONCE = 2**17
 
 
+def transformed(reader: Reader, runs: Array | None, weights: Array, dtype: str) -> Reader:
+    """Whatever a sample of weight 0 holds, it is read as 0."""
+    counted = weights > 0
+    if runs is not None:
+        by_run = [rows[counted[rows]] for rows in rows_of_runs(runs).values()]
+        change = partial(zscore, runs=[rows for rows in by_run if len(rows)], dtype=dtype)
+        return Transformed(reader, change, dtype, len(weights))
+    if counted.all():
+        return reader
+    return Transformed(reader, partial(blanked, counted=counted), None, len(weights))
+
+
 @dataclass(frozen=True)
-class ZScored:
+class Transformed:
     reader: Reader
-    runs: Sequence[Array]
-    dtype: str
+    change: Callable[[Any], Any]
+    dtype: str | None  # of the dense array that it gives, unless it keeps the block's form
+    samples: int
 
     @property
     def shipped(self) -> bool:
@@ -25,7 +41,9 @@ class ZScored:
     @property
     def access(self) -> Access:
         inner = self.reader.access
-        filled = sum(map(len, self.runs)) * np.dtype(self.dtype).itemsize
+        if self.dtype is None:
+            return inner._replace(copies=inner.copies + 2)
+        filled = self.samples * np.dtype(self.dtype).itemsize
         return inner._replace(
             copies=inner.copies + 2 * -(-filled // inner.bytes_per_target),
             chunk_bytes=inner.chunk_bytes + 6 * 8 * VALUES_AT_ONCE,
@@ -34,16 +52,23 @@ class ZScored:
     def read(self, span: slice, log: ReadLog) -> Any:
         values = self.reader.read(span, log)
         if hasattr(values, "map_blocks"):
-            return values.rechunk(-1).map_blocks(
-                zscore, self.runs, self.dtype, meta=np.empty((0, 0), self.dtype)
-            )
-        return zscore(values, self.runs, self.dtype)
+            meta = np.empty((0, 0), self.dtype or values.dtype)
+            return values.rechunk(-1).map_blocks(self.change, meta=meta)
+        return self.change(values)
+
+
+def blanked(block: Any, counted: Array) -> Any:
+    if not sparse.issparse(block):
+        return np.where(counted[:, None], block, block.dtype.type(0))
+    columns = block.tocsc(copy=True)
+    columns.data[~counted[columns.indices]] = 0
+    return columns
 
 
 def zscore(block: Any, runs: Sequence[Array], dtype: str) -> Array:
     """Missing values stay missing. A target that is constant in a run is 0 there."""
     values = dense(block)
-    out, rounding = np.empty(values.shape, dtype), 2 * max(precision_of(values.dtype), 1e-14)
+    out, rounding = np.zeros(values.shape, dtype), 2 * max(precision_of(values.dtype), 1e-14)
     for rows in runs:
         step = max(1, VALUES_AT_ONCE // len(rows))
         for first in range(0, values.shape[1], step):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -33,6 +33,7 @@ compiled = _compiler("contract")
 compiled_sum = _compiler("contract", "reassoc")
 
 
+@cache
 def precision_of(dtype: DTypeLike) -> float:
     """The relative rounding of values stored in this type. Integers are exact."""
     return max(float(np.finfo(dtype).eps), EPS64) if np.dtype(dtype).kind == "f" else EPS64

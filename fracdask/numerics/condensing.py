@@ -74,8 +74,13 @@ def sums_of(values: Any, rows: Array, problem: Problem, means: Array) -> Sums:
     """The sums of targets (dense or sparse) whose samples are these rows of `problem`."""
     weights, is_sparse = problem.weights[rows], hasattr(values, "tocsr")
     values = values.tocsr() if is_sparse else values
+    if not weights.all():  # whatever those samples hold, it counts nowhere
+        counted = np.flatnonzero(weights)
+        values, rows, weights = values[counted], rows[counted], weights[counted]
     # A sample's own values make a constant exact, and keep a large mean out of the squares.
-    origin = np.zeros(values.shape[1]) if is_sparse else values[weights.argmax()].astype(np.float64)
+    origin = np.zeros(values.shape[1])
+    if len(rows) and not is_sparse:
+        origin[...] = values[weights.argmax()]
     sums = Sums(
         origin, np.zeros((len(means), len(origin))), np.zeros(len(origin)), np.zeros(len(means))
     )

@@ -88,7 +88,7 @@ class DesignTerms:
 
         centred = problem.matrix - np.average(problem.matrix, axis=0, weights=problem.weights)
         squares = problem.weights @ centred**2
-        flat = squares <= (problem.cutoff * lengths) ** 2
+        flat = squares <= (problem.cutoff * problem.coarseness(problem.precision) * lengths) ** 2
         slopes = (
             2
             * problem.weights[:, None]

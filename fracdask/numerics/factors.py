@@ -12,6 +12,7 @@ from fracdask.numerics.decomposition import Decomposition, decompose
 
 # Columns with a larger variance inflation factor are reported as nearly collinear.
 INFLATION_LIMIT = 1e4
+HALF_PRECISION = float(np.finfo(np.float16).eps)
 
 
 class Rows(NamedTuple):
@@ -33,7 +34,8 @@ class Problem:
     intercept: bool
     standardize: bool
     tol: float | None
-    precision: float  # relative rounding of the matrix and nuisance as they were given
+    precision: Array  # (p,): the relative rounding of each column as it was given
+    nuisance_precision: Array  # (k,)
     counts: Array | None = None  # (n,): the samples that each row stands for, if it is condensed
     constraints: Constraints | None = None
 
@@ -54,9 +56,19 @@ class Problem:
 
     @property
     def cutoff(self) -> float:
-        """The share of a column's length below which a direction is only rounding."""
-        arithmetic = EPS64 * max(self.samples, self.matrix.shape[1], 64)
-        return arithmetic if self.tol is not None else max(arithmetic, 4 * self.precision)
+        """The share of a float64 column's length below which a direction is only rounding."""
+        return EPS64 * max(self.samples, self.matrix.shape[1], 64)
+
+    def coarseness(self, precision: Array) -> Array:
+        """How many times `cutoff` the rounding is of columns that came in these precisions."""
+        if self.tol is not None:
+            return np.ones(len(precision))
+        # Float32 values have often been computed in that type, and float16 values only stored.
+        margin = np.where(precision > HALF_PRECISION / 2, 0.5, 4)
+        # Independent errors have this largest singular value, for columns of length 1.
+        spread = 1 + np.sqrt(len(precision) / max(self.samples, 1))
+        narrow = precision > EPS64
+        return np.maximum(narrow * margin * precision * spread / self.cutoff, 1)
 
 
 @dataclass(frozen=True)
@@ -137,6 +149,9 @@ def _factor(problem: Problem, with_basis: bool) -> Factors:
     free_basis, free_map = _span(remainder[:, free], lengths[free], problem.cutoff)
     free_loadings = free_basis @ remainder
     if free.any():
+        narrow = problem.precision > EPS64
+        narrow = narrow if allowed is None else narrow @ (allowed != 0)
+        lengths = np.maximum(lengths, _borrowed((lengths * narrow)[free], free_map, free_loadings))
         remainder -= free_basis.T @ free_loadings
         remainder[:, free] = 0
         scales = np.where(free, 1.0, scales)
@@ -207,28 +222,36 @@ def _deviations(problem: Problem) -> Array:
     total = problem.weights.sum()
     count = max(problem.samples, total, 2)
     spread = column_lengths(centred)
-    spread[spread <= problem.cutoff * lengths] = 0
+    spread[spread <= problem.cutoff * problem.coarseness(problem.precision) * lengths] = 0
     return spread / np.sqrt(total * (1 - 1 / count))
 
 
 def remove_confounds(problem: Problem) -> tuple[Confounds, Array, Array, Array]:
-    """Also the nuisance basis, what is left of the weighted matrix, and its columns' lengths."""
+    """Also the nuisance basis, what is left of the weighted matrix, and `decompose`'s lengths."""
     centred, means, matrix_lengths = _centre(problem.matrix, problem.weights, problem.intercept)
     nuisance, nuisance_means, lengths = _centre(
         problem.nuisance, problem.weights, problem.intercept
     )
     lengths[lengths == 0] = 1
-    left, values, right = decompose(
-        nuisance / lengths, np.ones(len(lengths)), problem.cutoff, gram=False
-    )
+    coarseness = problem.coarseness(problem.nuisance_precision)
+    left, values, right = decompose(nuisance / lengths, coarseness, problem.cutoff, gram=False)
     assert left is not None
     total = float(problem.weights.sum())
     confounds = Confounds(
         problem.intercept, total, nuisance_means, means, lengths, right, values, left.T @ centred
     )
+    matrix_lengths *= problem.coarseness(problem.precision)
     if len(values):
         centred -= left @ confounds.loadings
+        borrowed = _borrowed(coarseness * (coarseness > 1), (right / values).T, confounds.loadings)
+        matrix_lengths = np.maximum(matrix_lengths, borrowed)
     return confounds, left.T, centred, matrix_lengths
+
+
+def _borrowed(rounding: Array, coef_map: Array, loadings: Array) -> Array:
+    """A column takes on the rounding of the narrow columns that are projected out of it."""
+    narrow = np.flatnonzero(rounding)
+    return column_lengths((coef_map[:, narrow] * rounding[narrow]).T @ loadings)
 
 
 def _span(columns: Array, lengths: Array, cutoff: float) -> tuple[Array, Array]:

@@ -22,6 +22,9 @@ MAGNIFICATION_LIMIT = 100
 DERIVED_BASIS_LIMIT = 30
 # What is left of an estimable nuisance column is far below this share of its length.
 UNSEEN_CUTOFF = 1e-8
+# Nuisance is only extrapolated if its estimate adds this many samples' noise to the test rows.
+# It is not a round number, which a ratio of two counts could equal but for rounding.
+EXTRAPOLATION_LIMIT = 7.07
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ def _factor_fold(
     tested = problem.subset(test).weighted()
     confounds, remainder = fitted.confounds.evaluate(tested)
     basis = fitted.coef_map @ remainder.T if lasso is None else (remainder / lasso.lengths).T
-    unseen = _unseen_nuisance(fitted.confounds, tested, problem.cutoff)
+    unseen = unknown_nuisance(problem, fitted.confounds, tested, confounds)
     if unseen.size:
         confounds -= unseen @ (unseen.T @ confounds)
         basis -= (basis @ unseen) @ unseen.T
@@ -152,14 +155,21 @@ def _train(problem: Problem, train: Array, sums: Rows | None) -> tuple[Factors, 
     return fitted, train, False, whole_basis(fitted)
 
 
-def _unseen_nuisance(confounds: Confounds, tested: Rows, cutoff: float) -> Array:
-    """A basis (test, u) of the nuisance that the training rows cannot estimate."""
+def unknown_nuisance(problem: Problem, confounds: Confounds, tested: Rows, basis: Array) -> Array:
+    """A basis (test, u) of the nuisance that the training rows cannot see, or only extrapolate.
+
+    `basis` is that of the confounds, orthonormal on the training rows, at the test rows.
+    """
     nuisance, known = confounds.centred_nuisance(tested), confounds.directions
+    rounding = problem.cutoff * problem.coarseness(problem.nuisance_precision)
     lengths = np.maximum(column_lengths(nuisance), known.any(axis=1))
+    lengths *= np.maximum(rounding / UNSEEN_CUTOFF, 1)
     unknown = nuisance - (nuisance @ known) @ known.T
-    left = decompose(unknown, lengths, max(cutoff, UNSEEN_CUTOFF), gram=False).left
-    assert left is not None
-    return left
+    unseen = decompose(unknown, lengths, UNSEEN_CUTOFF, gram=False).left
+    assert unseen is not None
+    left, values, _ = np.linalg.svd(basis - unseen @ (unseen.T @ basis), full_matrices=False)
+    usual = max(1.0, tested.ones @ tested.ones / confounds.total_weight)
+    return np.hstack([unseen, left[:, values**2 > EXTRAPOLATION_LIMIT * usual]])
 
 
 def _untie(rates: Array, basis: Array, projector: Array, mean: Array | None) -> None:

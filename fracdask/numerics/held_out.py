@@ -11,7 +11,7 @@ from fracdask.numerics.filters import gain, quadratic_sums
 from fracdask.numerics.folds import Fold, whole_basis
 from fracdask.numerics.fractions import alphas_for, length_shares
 from fracdask.numerics.ridge import Projected, RidgeKernel
-from fracdask.numerics.scoring import MSE, Scores, mean_and_se, ratio
+from fracdask.numerics.scoring import MSE, Scores, over_folds, ratio
 
 # Below this many units of rounding, a fold's targets or predictions count as constant.
 FLAT = 30
@@ -77,6 +77,7 @@ class FoldValidator:
         scores = work("fold scores", (len(self.folds), *alphas.shape), dtype)
         pooled = work("pooled", alphas.shape, dtype)
         pooled[...] = 0
+        errors = work("fold errors", scores.shape, dtype) if self.scoring == "correlation" else None
         for k, fold in enumerate(self.folds):
             if fold.from_sums:
                 sums = kept[k] if kept else self._left_out_sums(k, values, "sums", work)
@@ -84,10 +85,14 @@ class FoldValidator:
             else:
                 source = _select(values, fold.rows, work)
             trained = work.product("trained", fold.projector, source)
-            pooled += self._score_fold(fold, trained, projected, alphas, scores[k], work)
-        mean, se = work("mean and se", (2, *alphas.shape), np.float64)
-        mean_and_se(scores, mean, se)
-        return projected, alphas, Scores(mean, se, pooled, lambda weights: scores @ weights)
+            error = self._score_fold(fold, trained, projected, alphas, scores[k], work)
+            pooled += error
+            if errors is not None:
+                np.multiply(error, -self.mean_weight / fold.test_weight, out=errors[k])
+        found = over_folds(scores, pooled, work)
+        if errors is not None:
+            found = found._replace(by_error=over_folds(errors, pooled, work.of("errors")))
+        return projected, alphas, found
 
     def _left_out_sums(self, k: int, values: Array, name: str, work: Workspace) -> Array:
         basis = self.left_out_bases[k]

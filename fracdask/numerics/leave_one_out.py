@@ -13,7 +13,7 @@ from fracdask.numerics.centring import Centred, remove
 from fracdask.numerics.expansion import Expansion
 from fracdask.numerics.factors import Factors
 from fracdask.numerics.filters import quadratic_sums
-from fracdask.numerics.folds import whole_basis
+from fracdask.numerics.folds import EXTRAPOLATION_LIMIT, whole_basis
 from fracdask.numerics.ridge import Projected, RidgeKernel
 from fracdask.numerics.scoring import Scores
 
@@ -28,6 +28,15 @@ def slack(factors: Factors) -> Array:
     """1 − each sample's leverage under least squares."""
     left = 1 - column_lengths(whole_basis(factors)) ** 2
     return np.where(left < SATURATED, 0, left)
+
+
+def _is_extrapolated(factors: Factors) -> Array:
+    """The samples at which the others can only extrapolate the nuisance, as in a fold."""
+    weights = factors.root_weights**2
+    leverage = column_lengths(factors.nuisance_basis) ** 2
+    leverage += factors.confounds.intercept * weights / weights.sum()
+    usual = np.maximum(weights / (weights.sum() - weights), 1)
+    return leverage > EXTRAPOLATION_LIMIT * usual * (1 - leverage)
 
 
 class _Residuals:
@@ -70,6 +79,7 @@ class LeaveOneOutValidator(_Residuals):
         self.saturated = left == 0
         # A sample that the unpenalised parts absorb cannot be predicted, and counts as no error.
         absorbed = self.saturated & (column_lengths(basis) < SATURATED**0.5)
+        absorbed |= _is_extrapolated(factors)
         self.slack = np.where(absorbed, np.inf, left).astype(dtype)
         eigenvalues = 1 / factors.rates[self.free :]
         self.parts = []

@@ -11,6 +11,10 @@ from fracdask.numerics.ridge import Projected
 
 MSE = "neg_mean_squared_error"
 SCORINGS = (MSE, "r2", "correlation")
+TIE = 1e-9
+# In standard errors: correlations this near differ by chance, and errors this far apart do not.
+NEAR, CLEAR = 0.25, 0.5
+ONE_SPLIT_SE = 0.05  # stands in where there is no second fold to measure it by
 
 
 class Scores(NamedTuple):
@@ -20,6 +24,7 @@ class Scores(NamedTuple):
     se: Array
     error: Array  # squared, and pooled over the folds
     by_fold: Callable[[Array], Array]  # from weights of the targets to their sum (fold, candidate)
+    by_error: "Scores | None" = None  # the squared error's, beside correlations
 
 
 class Validator(Protocol):
@@ -35,6 +40,13 @@ class Validator(Protocol):
 def ratio(numerator: Array, denominator: Array, defined: Array) -> Array:
     """The quotient, or 0 where it is not defined."""
     return np.where(defined, numerator / np.where(defined, denominator, 1), 0)
+
+
+def over_folds(scores: Array, pooled: Array, work: Workspace) -> Scores:
+    """From (fold, candidate, target)."""
+    mean, se = work("mean and se", (2, *pooled.shape), np.float64)
+    mean_and_se(scores, mean, se)
+    return Scores(mean, se, pooled, lambda weights: scores @ weights)
 
 
 @compiled
@@ -55,6 +67,28 @@ def mean_and_se(scores: Array, mean: Array, se: Array) -> None:
                 spread[t] += (scores[k, c, t] - centre[t]) ** 2
         for t in range(len(centre)):
             spread[t] = np.sqrt(spread[t] / (folds * (folds - 1.0)))
+
+
+def best_candidates(scores: Scores, strengths: Array, one_se: bool) -> Array:
+    """Each target's choice among the first candidates, of which `strengths` has a row for each."""
+    count = len(strengths)
+    mean, se = scores.mean[:count], scores.se[:count]
+    if scores.by_error is None:
+        return choose(mean, se, strengths, one_se)
+    # Correlation cannot see the coefficients' size, so the error settles what it leaves open.
+    targets, (errors, errors_se) = np.arange(mean.shape[1]), scores.by_error[:2]
+    best = mean.argmax(axis=0), targets
+    chance = np.nan_to_num(se[best], nan=ONE_SPLIT_SE)
+
+    def least_error(slack: Array | float) -> Array:
+        alike = np.where(mean >= mean[best] - slack - TIE, errors[:count], -np.inf)
+        return choose(alike, errors_se[:count], strengths, one_se)
+
+    if one_se:
+        return least_error(chance)
+    tied, near = least_error(0), least_error(NEAR * chance)
+    gain = errors[near, targets] - errors[tied, targets]
+    return np.where(gain <= CLEAR * errors_se[near, targets], tied, near)
 
 
 @compiled

@@ -20,7 +20,7 @@ def fit_small(matrix: Array, targets: Array, fractions: Array, coef: Array, alph
     """
     tall = matrix.shape[0] >= matrix.shape[1]
     gram, size = matrix.T @ matrix if tall else matrix @ matrix.T, np.abs(targets).sum()
-    usual = 1e-100 < np.trace(gram) < 1e100 and np.isfinite(size)
+    usual = 1e-24 < np.trace(gram) < 1e24 and np.isfinite(size)  # so that alphas fit float32
     if not (usual and fractions.min() >= 0 and fractions.max() <= 1):
         return False
     eigenvalues, vectors = np.linalg.eigh(gram)

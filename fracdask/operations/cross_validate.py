@@ -20,7 +20,7 @@ from fracdask.numerics.leave_one_out import (
     slack,
 )
 from fracdask.numerics.ridge import FLOAT32_CONDITION_LIMIT, Projected, RidgeKernel
-from fracdask.numerics.scoring import MSE, Scores, Validator, choose, ratio
+from fracdask.numerics.scoring import MSE, Scores, Validator, best_candidates, ratio
 from fracdask.operations.base import Cost, Outputs, Settings
 from fracdask.operations.path import FLOAT32, PathOperation
 from fracdask.operations.variables import STATUS, Variable
@@ -51,16 +51,10 @@ class CrossValidate(PathOperation):
     def passes(self) -> Generator[Settings, Array | None, None]:
         tally = yield {}
         if tally is not None:
-            mean, by_fold = tally[:1].T.copy(), tally[1:]
-            se = (
-                by_fold.std(axis=0, ddof=1) / np.sqrt(len(by_fold))
-                if len(by_fold)
-                else 0 * tally[0]
-            )
+            scores, *by_error = map(_of_all_targets, tally)
+            scores = scores._replace(by_error=next(iter(by_error), None))
             strengths = self.levels.values * (-1 if self.levels.dim == "fraction" else 1)
-            level = choose(
-                mean, se[:, None].copy(), strengths[:, None].copy(), self.select == "1se"
-            )
+            level = best_candidates(scores, strengths[:, None].copy(), self.select == "1se")
             yield {"shared_level": int(level[0])}
 
     @property
@@ -132,13 +126,13 @@ class CrossValidate(PathOperation):
 
     def widen_tally(self, tally: Array, finite: Array) -> Array:
         """A fold that a target lacks counts as that target's mean."""
-        if len(tally) == 1:
+        if tally.shape[1] == 1:
             return tally
         present = finite[self.factors.root_weights > 0]
         if self.method == "folds":
             present = np.isin(np.arange(len(self.folds)), list(self._usable_splits(finite)))
-        widened = np.repeat(tally[:1], 1 + len(present), axis=0)
-        widened[1:][present] = tally[1:]
+        widened = np.repeat(tally[:, :1], 1 + len(present), axis=1)
+        widened[:, 1:][:, present] = tally[:, 1:]
         return widened
 
     def validator(self, kernel: RidgeKernel) -> Validator:
@@ -191,13 +185,18 @@ class CrossValidate(PathOperation):
         return cancels
 
     def _tally(self, scores: Scores, counted: Array) -> Array:
-        """Sums of scale-free scores over targets: the mean over folds, then each fold."""
-        null = -scores.mean[-1]
-        weights = (
-            ratio(np.ones(1), null, counted & (null > 0)) if self.scoring == MSE else 1.0 * counted
-        )
-        by_fold = [scores.by_fold(weights)] if self.select == "1se" else []
-        return np.vstack([scores.mean @ weights, *by_fold])[:, : len(self.levels.values)]
+        """Scale-free scores, summed over targets: (criterion, the mean and each fold, level)."""
+        by_error = scores if self.scoring == MSE else scores.by_error
+        criteria = [] if self.scoring == MSE else [(scores, 1.0 * counted)]
+        if by_error is not None:
+            null = -by_error.mean[-1]
+            criteria.append((by_error, ratio(np.ones(1), null, counted & (null > 0))))
+        needs_se = self.select == "1se" or self.scoring == "correlation"
+        sums = [
+            np.vstack([own.mean @ weights, *([own.by_fold(weights)] if needs_se else [])])
+            for own, weights in criteria
+        ]
+        return np.array(sums)[..., : len(self.levels.values)]
 
     def _score_unit(self, projected: Projected) -> Array:
         unit = 1.0 * ~projected.constant
@@ -220,7 +219,7 @@ class CrossValidate(PathOperation):
         kernel = self.kernel(alphas.dtype)
         levels, every = self.levels.values, np.arange(alphas.shape[1])
         if self.shared_level is None:
-            chosen = choose(scores.mean[:-1], scores.se[:-1], alphas[:-1], self.select == "1se")
+            chosen = best_candidates(scores, alphas[:-1], self.select == "1se")
             if self.levels.dim == "fraction":
                 chosen[projected.constant] = levels.argmin()
         else:
@@ -255,7 +254,9 @@ class CrossValidate(PathOperation):
             * itemsize
         )
         values = 3 * samples + 10 * rows + min(len(self.folds) * rows, 4 * samples)
-        values += (len(self.folds) + 24) * self.candidates
+        values += (
+            (len(self.folds) + 24) * self.candidates * (2 if self.scoring == "correlation" else 1)
+        )
         flops = 2 * (held // 8) + 10 * rank * self.candidates * max(len(self.folds), 1)
         scratch = 0
         if self.lasso is not None:
@@ -271,3 +272,12 @@ class CrossValidate(PathOperation):
             work_bytes=base.work_bytes + values * itemsize,
             flops=base.flops + flops,
         )
+
+
+def _of_all_targets(sums: Array) -> Scores:
+    """One criterion's tally, as the scores of a single target."""
+    mean, by_fold = sums[:1].T.copy(), sums[1:]
+    se = np.zeros_like(mean)
+    if len(by_fold) > 1:
+        se[:, 0] = by_fold.std(axis=0, ddof=1) / np.sqrt(len(by_fold))
+    return Scores(mean, se, mean, lambda _: by_fold)

@@ -12,6 +12,8 @@ from fracdask.operations.variables import STATUS, Variable
 
 @dataclass(frozen=True, eq=False)
 class Fit(PathOperation):
+    """A first input, if it has two, holds each target's own alphas (f, t)."""
+
     @property
     def solution_sizes(self) -> dict[str, int]:
         return {self.levels.dim: len(self.levels.values), "target": 1}
@@ -27,7 +29,7 @@ class Fit(PathOperation):
     ) -> tuple[Array, None]:
         kernel = self.kernel(dtype)
         projected = kernel.rotate(targets, work)
-        alphas = self.alphas(kernel, projected, work)
+        alphas = self.alphas(kernel, projected, work, *others)
         summary = kernel.summarise(projected, alphas, work)
         out["intercept"][...], out["r2"][...], out["df"][...] = summary
         self.write_measure(self.levels.other, alphas, projected, out[self.levels.other])

@@ -1,11 +1,12 @@
 """Refit the targets that have missing values, each on its own finite samples."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fracdask.numerics.arrays import Array, dense
+from fracdask.numerics.arrays import Array, column_lengths, dense
+from fracdask.numerics.factors import Factors, Problem, remove_confounds
 
 COLUMNS_AT_ONCE = 4096
 
@@ -24,3 +25,21 @@ def by_pattern(targets: Any, affected: Array) -> Iterator[tuple[Array, Array]]:
         groups = np.split(affected[order], np.flatnonzero(np.diff(which[order])) + 1)
         for pattern, columns in zip(patterns, groups, strict=True):
             yield np.unpackbits(pattern, count=targets.shape[0]).astype(bool), columns
+
+
+class Estimable(NamedTuple):
+    varies: Array  # (p,): something is left of the column beside the intercept and the nuisance
+    alone: Array  # (p,): no combination of the other columns makes it up
+
+
+def estimable(problem: Problem, factors: Factors) -> Estimable:
+    _, _, remainder, lengths = remove_confounds(problem)
+    # What least squares gives a column's own coefficient, with that column as the target.
+    own = np.einsum("mp,mp->p", factors.coef_map, factors.basis @ remainder)
+    return Estimable(column_lengths(remainder) > problem.cutoff * lengths, own > 1 - 1e-6)
+
+
+def lost_columns(whole: Estimable, left: Estimable, factors: Factors) -> Array:
+    """With no sample to spare, as in any wide design, the penalty settles the columns that vary."""
+    lost = whole.varies & ~left.varies
+    return lost | (whole.alone & ~left.alone) if factors.spare_samples > 0 else lost

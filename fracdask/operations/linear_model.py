@@ -40,6 +40,7 @@ class ApplyModel(Operation):
             if self.eigenvalues is None:
                 matrix = self.once(dtype, partial(for_blas, self.image, dtype))
                 np.matmul(for_blas(values[:, tile], dtype), matrix, out=image)
+                _spare_unaffected(values[:, tile], matrix, image)
             else:
                 rates, alphas = in_kernel_units(self.eigenvalues, inputs[2][:, tile], dtype)
                 expand = self.once(dtype, partial(Expansion, rates, self.image, len(alphas), dtype))
@@ -52,3 +53,13 @@ class ApplyModel(Operation):
         values = self.solutions * (2 * rows + 3 * columns + 12)
         flops = 2.0 * self.solutions * rows * columns
         return Cost(2 * self.image.nbytes, CACHED_BYTES, 8 * values, tile_width(values, 8), flops)
+
+
+def _spare_unaffected(coef: Array, matrix: Array, image: Array) -> None:
+    """A coefficient that could not be estimated spoils only the samples that use its column."""
+    spoiled = np.isnan(image[..., 0])
+    if spoiled.any():
+        own = coef[spoiled]
+        needs_it = np.isnan(own).astype(matrix.dtype) @ (matrix != 0) > 0
+        needs_it[np.isnan(own).all(axis=1)] = True
+        image[spoiled] = np.where(needs_it, np.nan, np.nan_to_num(own) @ matrix)

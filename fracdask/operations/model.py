@@ -10,6 +10,7 @@ from fracdask.errors import InputError, a_few
 from fracdask.numerics.arrays import Array
 
 DEFAULT_FRACTIONS = np.arange(1, 21) / 20
+SHARED_FRACTIONS = np.concatenate([[0.001, 0.003, 0.01, 0.03], DEFAULT_FRACTIONS])
 MOST_LEVELS = 10_000
 
 
@@ -26,11 +27,16 @@ class Levels:
         return "alpha" if self.dim == "fraction" else "fraction"
 
 
-def checked_levels(fractions: Any, alphas: Any, default: Array = DEFAULT_FRACTIONS) -> Levels:
+def default_levels(per_target: bool) -> Levels:
+    return checked_levels(None, None, per_target)
+
+
+def checked_levels(fractions: Any, alphas: Any, per_target: bool = True) -> Levels:
     if fractions is not None and alphas is not None:
         raise InputError("Give either fractions or alphas, not both.")
     if alphas is not None:
         return Levels("alpha", _checked(real_array(alphas, "alphas"), "alphas", np.inf))
+    default = DEFAULT_FRACTIONS if per_target else SHARED_FRACTIONS
     given = real_array(default if fractions is None else fractions, "fractions")
     if given.dtype == np.float32:
         given = given.astype(str)  # 0.3 in float32 means 0.3

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -17,13 +17,18 @@ from fracdask.numerics.lasso import LassoKernel
 from fracdask.numerics.lasso_system import LassoSystem
 from fracdask.numerics.ridge import FLOAT32_CONDITION_LIMIT, Projected, RidgeKernel
 from fracdask.operations.base import Cost, Operation, Outputs, tile_width, tiles
-from fracdask.operations.gaps import by_pattern
+from fracdask.operations.gaps import by_pattern, estimable, lost_columns
 from fracdask.operations.model import Levels
 from fracdask.operations.variables import STATUS, Status, Variable
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 FLOAT32_SMALLEST_FRACTION = 1e-6
 FLOAT32_ALPHA_RANGE = 1e33
+
+
+def alphas_fit_float32(factors: Factors) -> bool:
+    largest = factors.alpha_unit
+    return max(largest, factors.condition_number**2 / largest) <= FLOAT32_ALPHA_RANGE
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,18 +40,18 @@ class PathOperation(Operation):
     dtype: str  # of the results
     precision: float  # of the targets as they are stored
     problem: Problem | None  # to refit the targets that have gaps, with missing="drop"
+    # The columns that a pattern of gaps leaves no data for.
+    lost: Array | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.keep == "compact" and not len(self.factors.rates):
             raise InputError(
                 'No regressor varies, so there is nothing for keep="compact" to store.'
             )
-        largest = self.factors.alpha_unit
-        smallest = largest / self.factors.condition_number**2
-        if self.dtype == FLOAT32 and max(largest, 1 / smallest) > FLOAT32_ALPHA_RANGE:
+        if self.dtype == FLOAT32 and not alphas_fit_float32(self.factors):
             raise InputError(
-                f"The design's eigenvalues run from {smallest:.1e} to {largest:.1e}, so its alphas "
-                "do not fit in float32. Change the design's units, or give float64 targets."
+                "The design's values are so large or small that its alphas do not fit in float32. "
+                "Change its units, or give it in float64."
             )
 
     @abstractmethod
@@ -106,12 +111,16 @@ class PathOperation(Operation):
             targets, np.flatnonzero(out["status"] == Status.non_finite)
         ):
             operation = restricted(finite.tobytes())
+            samples = np.count_nonzero(self.factors.root_weights[finite])
+            out["n_samples"][columns] = samples
             if operation is None:
                 out["status"][columns] = Status.too_few_samples
                 continue
             for some in _in_parts(columns, width):
                 with self._scattered(some, out, work, "gaps") as own:
                     tally = operation.apply([dense(targets[:, some])[finite]], own, work)
+                    own["n_samples"][...] = samples
+                    operation.blank_lost(own)
                 yield None if tally is None else self.widen_tally(tally, finite)
 
     def _for_pattern(self, pattern: bytes) -> "PathOperation | None":
@@ -123,7 +132,19 @@ class PathOperation(Operation):
         factors = factor(subset)
         if factors.spare_samples + len(factors.rates) - factors.unpenalised < 1:
             return None
-        return self.restricted(finite, subset, factors)
+        operation = self.restricted(finite, subset, factors)
+        if operation is None or len(factors.rates) == len(self.factors.rates):
+            return operation
+        whole = self.once("estimable", partial(estimable, self.problem, self.factors))
+        return replace(operation, lost=lost_columns(whole, estimable(subset, factors), factors))
+
+    def blank_lost(self, out: Outputs) -> None:
+        if self.lost is None or self.only_tallies:
+            return
+        if "coef" in out:
+            out["coef"][..., self.lost] = np.nan
+        if self.factors.confounds.matrix_means[self.lost].any():
+            out["intercept"][...] = np.nan
 
     def restricted(
         self, finite: Array, subset: Problem, factors: Factors
@@ -167,13 +188,16 @@ class PathOperation(Operation):
     def solutions(self) -> int:
         return self.solution_sizes.get(self.levels.dim, 1)
 
-    def alphas(self, kernel: RidgeKernel, projected: Projected, work: Workspace) -> Array:
+    def alphas(
+        self, kernel: RidgeKernel, projected: Projected, work: Workspace, own: Array | None = None
+    ) -> Array:
         """Each target's alpha at each level, in the kernel's unit."""
         if self.levels.dim == "fraction":
             return kernel.alphas_for(self.levels.values, projected, work)
         alphas = work("alphas", (len(self.levels.values), len(projected.constant)), kernel.dtype)
         with np.errstate(over="ignore"):
-            alphas[...] = self.levels.values[:, None] / kernel.alpha_unit(projected)
+            given = self.levels.values[:, None] if own is None else own
+            alphas[...] = given / kernel.alpha_unit(projected)
         return alphas
 
     def write_measure(self, measure: str, alphas: Array, projected: Projected, out: Array) -> None:
@@ -196,6 +220,8 @@ class PathOperation(Operation):
                 "rotated", {"target": 1, "component": len(self.factors.rates)}, self.dtype
             )
             variables += [rotated, Variable("target_mean", {"target": 1}, self.dtype)]
+        if self.problem is not None:
+            variables.append(Variable("n_samples", {"target": 1}, "int32"))
         return variables
 
     def constants(self) -> dict[str, tuple[tuple[str, ...], Array]]:
@@ -230,6 +256,8 @@ class PathOperation(Operation):
             out["status"][bad] = np.where(
                 projected.centred.finite[bad], Status.not_converged, Status.non_finite
             )
+        if self.problem is not None:
+            out["n_samples"][...] = self.factors.samples
 
     @property
     def cost(self) -> Cost:

@@ -133,10 +133,10 @@ class Sensitivity(AtOneLevel):
                 out["d_design"][...] = gradient.entries(self.columns)
             for index, direction in enumerate(() if self.chain is None else self.chain):
                 rows = gradient.along(direction)
-                # The covariate is centred, so each of its values also moves all the others.
-                out["d_design"][..., index] = rows - np.outer(
-                    rows.sum(axis=1), weights / weights.sum()
-                )
+                if self.factors.confounds.intercept:
+                    # The covariate is centred, so each of its values also moves all the others.
+                    rows -= np.outer(rows.sum(axis=1), weights / weights.sum())
+                out["d_design"][..., index] = rows
         self.blank_kinks(projected, out)
         return projected.doubtful, None
 

@@ -25,6 +25,7 @@ DESCRIPTIONS = {
     "fraction": "length of the solution as a share of the least-squares length",
     "r2": "share of the variance that the regressors explain",
     "df": "effective degrees of freedom of the penalised part",
+    "n_samples": "samples that the target was fitted on",
     "status": "outcome of the fit",
     "cv_score": "held-out score, mean over folds; higher is better",
     "cv_se": "standard error of cv_score across folds",

@@ -22,6 +22,8 @@ from fracdask import (
     FracdaskError,
     FracRidgeRegressor,
     FracRidgeRegressorCV,
+    FractionalRidge,
+    FractionalRidgeCV,
     fit_cv,
     fracridge,
     vec_len,
@@ -130,6 +132,10 @@ def test_the_cross_validated_intercept_is_kept(rng):
 
 @parametrize_with_checks(
     [
+        FractionalRidge(0.9),
+        FractionalRidge(),
+        FractionalRidgeCV(),
+        FractionalRidgeCV(per_target=False),
         FracRidgeRegressor(),
         FracRidgeRegressor(0.3),
         FracRidgeRegressor(0.9, fit_intercept=True),

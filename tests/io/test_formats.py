@@ -21,6 +21,7 @@ from formats import (
     nifti,
 )
 from servers import Minio
+from sklearn.model_selection import KFold
 
 import fracdask
 from fracdask import (
@@ -59,7 +60,7 @@ def route(request, monkeypatch):
 def test_every_format_gives_the_same_result(tmp_path, name, route, monkeypatch):
     source = FORMATS[name](tmp_path)
     assert route != "summed" or fracdask.dry_run(fit_cv, DESIGN, source).route == route
-    best = fit_cv(DESIGN, source, fractions=[0.2, 1], out=tmp_path / "out")
+    best = fit_cv(DESIGN, source, fractions=[0.2, 1], cv=KFold(5), out=tmp_path / "out")
     results = [fit(DESIGN, source), best[["cv_score"]], score(best, DESIGN, source)]
     assert not list((tmp_path / "out").glob("_fracdask/scratch/*"))
     monkeypatch.undo()

@@ -444,3 +444,11 @@ def test_an_exported_integer_keeps_its_width(tmp_path, name):
     result["status"] = result["status"].astype("int32") + 39_000
     export(result, "status", tmp_path / name)
     assert (nibabel.load(tmp_path / name).get_fdata() == 39_000).all()
+
+
+def test_a_range_in_unpacked_units_masks_no_packed_value(tmp_path):
+    degrees = xr.DataArray([-20.0, 35.5], name="y", attrs={"valid_range": [-50.0, 50.0]})
+    packed = {"y": {"dtype": "int16", "scale_factor": 0.01, "_FillValue": -32768}}
+    path = netcdf(tmp_path, degrees, encoding=packed)
+    for source in (path, xr.load_dataset(path)):
+        np.testing.assert_allclose(values_of(source), degrees, rtol=1e-6)

@@ -95,3 +95,24 @@ def test_selecting_regressors_leaves_the_intercept():
     compact = fit(X, Y, keep="compact")
     expected = fit(X, Y, fractions=0.3).intercept
     assert_close(at_fractions(compact.sel(regressor=[0]), 0.3).intercept, expected, 1e-9)
+
+
+def test_a_sorted_result_with_names_is_not_guessed_to_match_unlabelled_data():
+    named = pd.DataFrame(X, columns=["a", "b", "c"])
+    best = fit_cv(named, NAMED)
+    assert_same_values(score(best, X, Y), score(best, named, NAMED))
+    with pytest.raises(InputError, match="targets.*were reordered"):
+        score(best.sortby("cv_r2"), named, Y)
+    with pytest.raises(InputError, match="regressors.*were reordered"):
+        predict(best.sel(regressor=["b", "a", "c"]), X)
+
+
+def test_targets_that_differ_by_a_space_stay_apart():
+    targets = pd.DataFrame(Y[:, :3], columns=["Fos", "Jun", "Fos "])
+    best = fit_cv(X, targets)
+    assert_same_values(score(best, X, targets.iloc[:, ::-1]), score(best, X, targets))
+
+
+def test_an_exact_fit_can_be_reported(tmp_path):
+    fracdask.write_report(fit(X, X @ Y[:3], fractions=1), tmp_path / "report.html")
+    assert "<img" in (tmp_path / "report.html").read_text()

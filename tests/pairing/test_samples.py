@@ -193,3 +193,55 @@ def test_the_command_says_how_it_matched_and_takes_sample_id(cli):
     assert "sample_id" in error
     assert "matched by Run" in cli(*command, "y.csv", "--sample-id", "Run")[1]
     assert "by position" in cli(*command, "y.npy")[1]
+
+
+def test_a_rank_is_not_taken_for_the_key_of_numbered_rows():
+    design, numbered = pd.DataFrame({"x": X, "order": ORDER + 1}), range(1, N + 1)
+    targets = GENES.loc[IDS].set_axis(numbered)
+    with pytest.raises(InputError, match="could be a rank.*sample_id"):
+        fit(design, targets)
+    named = fit(Design.from_formula("~ x + order", design), targets, fractions=1)
+    assert_close(named.coef[0, 0], [2, 0], 1e-9)
+    cells = anndata.AnnData(targets.to_numpy())
+    assert_close(fit(design.assign(order=ORDER), cells, fractions=1).coef[0, 0], [2, 0], 1e-9)
+    assert_paired(design.iloc[ORDER].assign(order=ORDER + 1), targets.T, "order")
+
+
+def test_a_header_of_times_is_a_header(tmp_path):
+    GENES.set_axis(2.5 * ORDER).T.to_csv(tmp_path / "y.csv")
+    assert_paired(pd.DataFrame({"x": X, "time": 2.5 * np.arange(N)}), tmp_path / "y.csv", "time")
+
+
+def test_numeric_keys_under_two_names_must_match_wholly():
+    design, targets = tables(1000 + 37 * np.arange(N), "mouse")
+    targets = targets.rename(columns={"mouse": "animal"})
+    assert_paired(design, targets, "mouse")
+    assert_paired(design.astype({"mouse": str}), targets, "mouse")
+    assert_paired(design, targets.astype({"animal": str}), "mouse")
+    targets.loc[0, "animal"] = 77
+    with pytest.raises(InputError, match="labels differ.*'77'"):
+        fit(design, targets)
+
+
+def test_a_key_that_was_lagged_is_an_error():
+    design, targets = tables(1000 + 37 * np.arange(N), "mouse")
+    with pytest.raises(InputError, match="`sample_id` of `lagged`"):
+        fit(lagged(design, [0, 1]), targets)
+    assert fit(lagged(design, [0, 1], sample_id="mouse"), targets).sizes["regressor"] == 2
+
+
+def test_a_trend_in_years_stays_a_regressor_but_must_be_in_order():
+    design = pd.DataFrame({"x": X, "year": 1990 + np.arange(N)})
+    targets = GENES.loc[IDS].set_axis(pd.date_range("1990", periods=N, freq="YS"))
+    assert list(fit(design, targets).regressor.values) == ["x", "year"]
+    with pytest.raises(InputError, match="another order"):
+        fit(design, targets.iloc[ORDER])
+
+
+def test_groups_may_come_from_the_filtered_sheet_itself():
+    sheet = SHEET.assign(batch=np.arange(N) % 3).iloc[2:]
+    design, targets = sheet.set_index("Run")[["x"]], GENES.loc[sheet.Run] ** 2
+    assert_same_values(
+        fit_cv(design, targets, groups=sheet.batch),
+        fit_cv(design, targets, groups=sheet.batch.to_numpy()),
+    )

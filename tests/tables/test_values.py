@@ -60,3 +60,14 @@ def test_complex_columns_are_refused():
         Design(frame)
     with pytest.raises(InputError, match="complex"):
         open_targets(frame)
+
+
+def test_percentages_are_not_taken_for_an_annotation():
+    with pytest.raises(InputError, match="'share'.*numbers as text"):
+        open_targets(pd.DataFrame({"y": X, "share": [f"{value:.1%}" for value in X]}))
+
+
+def test_dates_as_text_are_not_taken_for_levels(tmp_path):
+    pd.DataFrame({"day": pd.date_range("2020", periods=12)}).to_csv(tmp_path / "x.csv")
+    with pytest.raises(InputError, match="'day' holds dates"):
+        Design.from_formula("~ day", tmp_path / "x.csv")

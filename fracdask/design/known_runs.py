@@ -1,0 +1,56 @@
+"""Recover the runs from the tables that `drift` and `lagged` return."""
+
+import json
+import re
+
+import numpy as np
+import pandas as pd
+
+from fracdask.digests import digest
+from fracdask.labels import is_positional
+from fracdask.numerics.arrays import Array
+
+RUN_CONSTANT = re.compile(r"run.+_drift0")
+NOTE = "fracdask_runs"
+
+
+def runs_in_drift(values: Array, names: pd.Index | None) -> Array | None:
+    """By the names of its constants, which outlast joining it with other nuisance."""
+    own = [j for j, name in enumerate(() if names is None else names) if _is_constant(name)]
+    marked = values[:, own] != 0
+    return marked.argmax(axis=1) if own and (marked.sum(axis=1) == 1).all() else None
+
+
+def _is_constant(name: object) -> bool:
+    return bool(RUN_CONSTANT.fullmatch(str(name)))
+
+
+def note_runs(frame: pd.DataFrame, run_of: Array) -> None:
+    """As text, since pandas copies, compares and saves a frame's attributes."""
+    starts = np.flatnonzero(np.diff(run_of, prepend=-1))
+    note = {
+        "runs": run_of[starts].tolist(),
+        "lengths": np.diff(starts, append=len(run_of)).tolist(),
+        "index": _identity(frame.index),
+    }
+    frame.attrs[NOTE] = json.dumps(note)
+
+
+def noted_runs(frame: pd.DataFrame) -> Array | None:
+    """The note follows a frame through a selection or a sort, so the index must bear it out."""
+    if NOTE not in frame.attrs:
+        return None
+    note, index = json.loads(frame.attrs[NOTE]), frame.index
+    run_of = np.repeat(note["runs"], note["lengths"])
+    if note["index"] != "positions":
+        return run_of if note["index"] == _identity(index) else None
+    if index.dtype.kind not in "iu" or not index.isin(range(len(run_of))).all():
+        return None
+    # The first rows look like any others whose index was reset, unless they end with a run.
+    if is_positional(index) and len(index) not in np.cumsum(note["lengths"]):
+        return None
+    return run_of[index]
+
+
+def _identity(index: pd.Index) -> str:
+    return "positions" if is_positional(index) else digest(np.asarray(index.map(str), object))
