@@ -9,7 +9,6 @@ from fracdask.design.checks import checked_flag
 from fracdask.design.design import Design, as_design
 from fracdask.design.splits import checked_splits
 from fracdask.digests import digest
-from fracdask.engine.workers import check_memory
 from fracdask.errors import InputError
 from fracdask.io.opening import open_targets
 from fracdask.io.source import Coordinate
@@ -67,11 +66,6 @@ class Fitting:
 
     def shared_fields(self, problem: Problem) -> dict[str, Any]:
         """The fields of a `PathOperation`. This factors the design, or its condensed rows."""
-        if self.model["penalty"] == "lasso":
-            check_memory(
-                40 * problem.matrix.shape[1] ** 2, "The lasso's matrices", "Use fewer regressors"
-            )
-        check_memory(48 * problem.matrix.size, "Factoring the design", "Use fewer regressors")
         stored = self.aligned.columns.source.dtype
         factors = self.design.factors if problem is self.design.problem else factor(problem)
         return {
@@ -110,8 +104,9 @@ class Fitting:
             aligned=self.aligned,
             condensable=self.model["missing"] != "drop" and options.get("cv") != "loo",
             locations=targets.locations,
-            named=bool(targets.source.locations),
+            named=targets.are_files,
             describe=self._describe,
+            design_bytes=self.design.held_bytes,
         )
 
     def _describe(self, operation: PathOperation) -> dict[str, Any]:
@@ -173,9 +168,7 @@ def fit_cv_job(
         )
 
     def build(samples: Samples) -> CrossValidate:
-        rows, rank = samples.problem, min(problem.matrix.shape)
-        needed = 8 * rank * sum(2 * rank + len(test) for _, test in samples.splits)
-        check_memory(needed, f"Factoring {len(listed)} folds", 'Use fewer, or cv="loo"')
+        rows = samples.problem
         shared = fitting.shared_fields(rows)
         folds = factor_folds(
             rows, shared["factors"], samples.splits, scoring == "correlation", is_lasso

@@ -6,7 +6,9 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,12 @@ import pandas as pd
 import xarray as xr
 
 from fracdask import __version__
+from fracdask.budget import Budget
 from fracdask.digests import digest
+from fracdask.engine.array_reader import ArrayReader
 from fracdask.engine.executor import Executor, Totals
 from fracdask.engine.memory_sink import MemorySink
+from fracdask.engine.overlap import patiently
 from fracdask.engine.plan import Demand, Plan, Resources, make_plan
 from fracdask.engine.progress import Progress
 from fracdask.engine.protocols import Blocks, Reader, Sink
@@ -28,19 +33,30 @@ from fracdask.engine.workers import (
     resources_of,
     runner_for,
 )
-from fracdask.errors import FracdaskWarning, InputError, ResourceError
-from fracdask.io.ancestry import refuse_overlap
+from fracdask.errors import FracdaskWarning, InputError, PassingError, ResourceError, StoreError
+from fracdask.io.columns import Columns
+from fracdask.io.inputs import Inputs, check_visible
 from fracdask.io.layout import FORMAT_VERSION, labelled
 from fracdask.io.location import Location
 from fracdask.io.result_store import Contents, ResultStore, free_disk
-from fracdask.io.source import Coordinate
+from fracdask.io.source import ArraySource, Coordinate
 from fracdask.io.targets import Aligned
 from fracdask.io.transforms import transformed
 from fracdask.numerics.arrays import result_dtype
+from fracdask.numerics.memory import Footprint, factoring_footprint
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import OUTCOMES, Status, attributes_of
 from fracdask.results import open_result, presented
-from fracdask.routes import Condensed, Direct, FirstPass, Samples, Staged, prefers_sums, scratch_in
+from fracdask.routes import (
+    Condensed,
+    Direct,
+    FirstPass,
+    Samples,
+    Staged,
+    is_large_design,
+    prefers_sums,
+    scratch_in,
+)
 from fracdask.units import size
 
 
@@ -52,11 +68,12 @@ class Job:
     samples: Samples
     coords: Mapping[str, Coordinate]
     attrs: Mapping[str, Any]  # the options and the inputs' identity
-    model_parts: Sequence[Reader] = ()
+    model_parts: Sequence[ArrayReader | Columns] = ()
     aligned: Aligned | None = None  # the targets, which are the last input
     condensable: bool = False  # whether the operation needs only sums over samples
     locations: Sequence[Location] = ()
     named: bool = False  # whether paths identify all inputs
+    design_bytes: int = 0  # of our own copy
     describe: Callable[[Any], Mapping[str, Any]] = field(default=lambda operation: {})
 
     smaller: str = 'Use keep="compact" or "scores"'
@@ -64,6 +81,22 @@ class Job:
     @property
     def targets(self) -> int:
         return len(self.coords["target"].values)
+
+    def footprint(self, samples: Samples) -> Footprint:
+        if self.aligned is None:  # nothing is factored
+            return Footprint()
+        is_lasso = self.attrs.get("penalty") == "lasso"
+        rows, columns = samples.problem.matrix.shape
+        return factoring_footprint(rows, columns, samples.splits, is_lasso)
+
+    @property
+    def graphs(self) -> list[Any]:
+        """The Dask arrays among its inputs."""
+        graphs = [] if self.aligned is None else self.aligned.columns.source.graphs
+        for part in self.model_parts:
+            source = part.source if isinstance(part, Columns) else ArraySource(part.values)
+            graphs += source.graphs
+        return graphs
 
     @property
     def fingerprint(self) -> str:
@@ -94,29 +127,39 @@ class Prepared:
         self.resources = resources_of(client, parse_memory(run.memory))
         self.out = None if run.out is None else Location(run.out, run.storage_options)
         self.store = None
+        self.inputs = Inputs.of(job.locations, job.graphs)
         if self.out is not None:
-            inputs = (job.model_parts, job.aligned and job.aligned.columns)
-            refuse_overlap(self.out, job.locations, inputs if run.overwrite else None)
+            self.inputs.refuse_overlap(self.out)
             self.store = ResultStore(self.out, job.fingerprint, run.overwrite)
+        self.budget = Budget.of(self.resources, job.design_bytes, job.coords, self.out is not None)
         self.route = self._first_route()
         if self.route is not None and (condenser := self.route.condenser) is not None:
-            self.operation = job.build(Samples(condenser.problem, condenser.splits))
+            self.operation = self._build(Samples(condenser.problem, condenser.splits))
         else:
-            self.operation = (self.store and self.store.operation()) or job.build(job.samples)
+            self.operation = (self.store and self.store.operation()) or self._build(job.samples)
         self.plan = self._plan_or_stage()
         self._check_space()
+
+    def _build(self, samples: Samples) -> Operation:
+        with self.budget.spent_on(self.job.footprint(samples), len(samples.splits)):
+            return self.job.build(samples)
 
     def _first_route(self) -> Direct | None:
         job = self.job
         if job.aligned is None:
             return None
         direct = Direct(job.aligned.columns)
-        if (
-            job.condensable
-            and job.aligned.zscore_runs is None
-            and prefers_sums(direct, job.samples, self.resources)
-        ):
-            return Condensed.if_it_fits(direct.columns, job.samples, self.resources) or direct
+        if not job.condensable or job.aligned.zscore_runs is not None:
+            return direct
+        wants_sums = prefers_sums(direct, job.samples, self.resources)
+        if self.store is not None and self.store.resumed is not None:
+            # The same route gives the same factors, which the blocks of a compact result need.
+            is_large = is_large_design(job.samples, self.resources)
+            wants_sums = self.store.resumed.summed or is_large
+        needs_sums = not self.budget.allows(job.footprint(job.samples))
+        if wants_sums or needs_sums:
+            left = self.budget.left(self.resources)
+            return Condensed.if_it_fits(direct.columns, job.samples, left, needs_sums) or direct
         return direct
 
     def _plan_or_stage(self) -> Plan:
@@ -128,7 +171,7 @@ class Prepared:
                 return plan
         except ResourceError:
             pass
-        self.route = Staged(route.columns, self.resources, self.out)
+        self.route = Staged(route.columns, self.budget.left(self.resources), self.out)
         return self._plan()
 
     def _plan(self) -> Plan:
@@ -140,7 +183,7 @@ class Prepared:
             self.operation.cost,
             stored=store is not None,
             remote_store=self.out is not None and not self.out.is_local,
-            held_bytes=0 if route is None else route.held,
+            held_bytes=self.budget.held + (0 if route is None else route.held),
         )
         width = store.resumed.block_width if store and store.resumed else None
         plan = make_plan(demand, self.resources, width)
@@ -192,11 +235,11 @@ class Prepared:
                 )
             )
         else:
-            # Condensed rows repeat only up to a rotation, so their factors serve one run.
-            reusable = self.route is None or self.route.condenser is None
-            with self.store.claimed(
-                Contents(operation, frame, blocks, job.named, reusable)
-            ) as claim:
+            summed = self.route is not None and self.route.condenser is not None
+            contents = Contents(operation, frame, blocks, job.named, summed)
+            with self.store.claimed(contents) as claim:
+                if claim.replaced is not None:
+                    self._on_each_worker(claim.lease.check)
                 totals = self._fill(claim.sink, blocks)
                 claim.finish(_outcome(totals), self._reduced(totals))
             result = open_result(self.store.location.url, storage_options=self.run.storage_options)
@@ -210,6 +253,7 @@ class Prepared:
         )
 
     def _fill(self, sink: Sink, blocks: Blocks) -> Totals:
+        self._check_workers_see_inputs()
         runner = runner_for(self.client, self.plan.threads)
         refuse = self.job.attrs.get("missing") == "raise"
         with Progress(self.run.progress) as progress, ExitStack() as stack:
@@ -218,14 +262,32 @@ class Prepared:
             feed = Feed(tuple(self._readers(targets)), blocks, self.plan.depth, sink.durable)
             try:
                 totals = Executor(feed, sink, runner, progress, refuse).execute(self.operation)
-                totals.absent_chunks += first_pass.absent_chunks
-                return totals
             except NonFiniteTargetError as error:
                 label = self.job.coords["target"].values[error.args[0]]
                 raise InputError(
                     f'Target {label} has NaN or infinity, and missing="raise". Repair it, or use '
                     'missing="flag" or "drop".'
                 ) from None
+            except (StoreError, InputError):
+                self.inputs.check_unchanged()  # the likelier cause of a file that seems damaged
+                raise
+        self._check_workers_see_inputs()
+        patiently(self.inputs.check_unchanged, Event())
+        totals.absent_chunks += first_pass.absent_chunks + self.inputs.absent_chunks
+        if self.job.aligned is not None:
+            totals.absent_chunks += self.job.aligned.columns.source.absent_chunks
+        return totals
+
+    def _check_workers_see_inputs(self) -> None:
+        if self.inputs.behind_graphs:
+            self._on_each_worker(partial(check_visible, self.inputs.behind_graphs))
+
+    def _on_each_worker(self, check: Callable[[], None]) -> None:
+        """Workers may be lost at any time, so only their own refusals count."""
+        answers = {} if self.client is None else self.client.run(check, on_error="return")
+        for answer in answers.values():
+            if isinstance(answer, StoreError) and not isinstance(answer, PassingError):
+                raise answer
 
 
 def run_job(job: Job, run: Run) -> xr.Dataset:

@@ -1,6 +1,7 @@
 """Labels along an axis, in the forms that a result can hold."""
 
 import datetime
+import sys
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,14 @@ def is_positional(index: pd.Index) -> bool:
 def counts_as_text(index: pd.Index) -> bool:
     """Whether the labels are "0", "1", "2", ..., as AnnData and pandas' files write positions."""
     return index[:1].tolist() == ["0"] and index.equals(pd.RangeIndex(len(index)).astype(str))
+
+
+def label_bytes(labels: Any) -> int:
+    """In memory, where each string is an object of its own."""
+    if labels.dtype.kind != "O" or not len(labels):
+        return int(labels.nbytes)
+    probed = np.asarray(labels[:: max(1, len(labels) // 100)], object)
+    return int(len(labels) * (8 + np.mean([sys.getsizeof(label) for label in probed])))
 
 
 def as_labels(index: pd.Index | None) -> pd.Index | None:

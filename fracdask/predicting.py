@@ -41,7 +41,8 @@ class Model:
     """A result of `fit` or `fit_cv`, or a selection from one, lined up with a new design."""
 
     def __init__(self, result: Any, design: Any, storage_options: Any) -> None:
-        if isinstance(result, str | os.PathLike):
+        self.is_path = isinstance(result, str | os.PathLike)
+        if self.is_path:
             result = open_result(result, storage_options=storage_options)
         if not isinstance(result, xr.Dataset) or "intercept" not in result:
             raise InputError("The first argument must be a result of fit or fit_cv, or its path.")
@@ -93,7 +94,7 @@ class Model:
         kept["target"] = Coordinate(("target",), result.get_index("target"), result["target"].attrs)
         attrs = {
             "operation": name,
-            "model": digest(result.attrs),
+            "model": digest(result.attrs, result["regressor"].to_numpy()),
             **self.design.describe(),
             **attrs,
         }
@@ -106,7 +107,8 @@ class Model:
             attrs,
             readers,
             locations=locations,
-            named=bool(locations),
+            named=self.is_path,
+            design_bytes=self.design.held_bytes,
         )
 
 
@@ -178,7 +180,7 @@ def score_job(result: Any, design: Any, targets: Any, *, storage_options: Any) -
         aligned=aligned._replace(columns=columns),
         condensable=True,
         locations=[*job.locations, *opened.locations],
-        named=job.named and bool(opened.source.locations),
+        named=job.named and opened.are_files,
     )
 
 

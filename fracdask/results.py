@@ -27,7 +27,7 @@ class State(NamedTuple):
 
 
 def state_of(location: Location) -> State:
-    root, manifest = read_json(location, ROOT), Manifest.load(location)
+    manifest, root = Manifest.load(location), read_json(location, ROOT)
     attrs = root.get("attributes", {})
     if manifest is None and "fracdask_version" not in attrs:
         raise NotFoundError(f"There is no fracdask result at {location}. Check the path.")
@@ -59,7 +59,9 @@ def open_result(
             f"The result at {location} is unfinished: {how_far(location, state)}. Run the same "
             "job again with the same `out`, and it goes on where it stopped."
         )
-    store = (WatchedStore if state.manifest is None else WholeResultStore)(location)
+    store = WatchedStore(location)
+    if state.manifest is not None:
+        store = WholeResultStore(location, state.manifest.edition)
     target = state.arrays.get("target", {})
     attrs = dict(target.get("attributes", {}))
     counted = attrs.pop("counts_from_zero", 0) and state.manifest is not None

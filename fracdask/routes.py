@@ -10,7 +10,14 @@ from uuid import uuid4
 
 import numpy as np
 
-from fracdask.engine.plan import STORED_BLOCK_BYTES, Plan, Resources, times_read, usable
+from fracdask.engine.plan import (
+    SLACK_BYTES,
+    STORED_BLOCK_BYTES,
+    Plan,
+    Resources,
+    times_read,
+    usable,
+)
 from fracdask.engine.progress import Progress
 from fracdask.engine.protocols import Access, Blocks, Reader, Report, Runner, Work
 from fracdask.errors import ResourceError, StoreError
@@ -30,8 +37,8 @@ MOST_TIMES_READ = 1.2
 SMALL_INPUT_BYTES = 2**22
 LARGEST_PIECE_BYTES = 2**28
 PIECE_COPIES = 5
-# Sums are used if they have this many times fewer rows than the samples.
-CONDENSING_GAIN = 8
+# Sums are used if they have this many times fewer rows than the samples, or if nothing else fits.
+CONDENSING_GAIN, LEAST_CONDENSING_GAIN = 8, 2
 # Sums lose eps × the square of this.
 CONDENSING_CONDITION_LIMIT = 3e3
 # A design whose factors take this share of the budget, or this much, is factored in row blocks.
@@ -171,12 +178,13 @@ class Condensed(Direct):
 
     @classmethod
     def if_it_fits(
-        cls, columns: Columns, samples: Samples, resources: Resources
+        cls, columns: Columns, samples: Samples, resources: Resources, needed: bool
     ) -> "Condensed | None":
         problem, room = samples.problem, usable(resources.memory)
         width = 2 + problem.nuisance.shape[1] + problem.matrix.shape[1]
         group_bytes = 8 * width * columns.targets
-        most = int(min(len(problem.matrix) // (CONDENSING_GAIN * width), room / 3 // group_bytes))
+        gain = LEAST_CONDENSING_GAIN if needed else CONDENSING_GAIN
+        most = int(min(len(problem.matrix) // (gain * width), room / 3 // group_bytes))
         groups = group_samples(len(problem.matrix), samples.splits, most)
         if groups is None:
             return None
@@ -200,7 +208,8 @@ class Condensed(Direct):
             + 4 * 8 * width * min(rows_at_once(width), pieces.slabs[0].stop)
         )
         memory = count * group_bytes + resources.threads * int(each)
-        if memory > room:
+        condensing = 8 * width * (6 * count * width + 3 * resources.threads * rows_at_once(width))
+        if memory > room or (condensing > room + SLACK_BYTES and not resources.on_cluster):
             return None
         route = cls(columns, samples, groups, pieces, memory)
         scaled = replace(
@@ -233,9 +242,13 @@ class Condensed(Direct):
 
 def prefers_sums(route: Direct, samples: Samples, resources: Resources) -> bool:
     """Whether to try sums before anything sample-sized is factored."""
-    large = min(LARGE_DESIGN_SHARE * usable(resources.memory), LARGE_DESIGN_BYTES)
     access = route.access
     by_sample = route.is_by_sample and access.grain * access.bytes_per_target > SMALL_INPUT_BYTES
     # Folds need dense tiles, whose cost grows with the samples and not with the non-zero values.
     sparse_folds = bool(samples.splits) and route.columns.source.density is not None
-    return samples.problem.matrix.size * 8 > large or by_sample or sparse_folds
+    return is_large_design(samples, resources) or by_sample or sparse_folds
+
+
+def is_large_design(samples: Samples, resources: Resources) -> bool:
+    large = min(LARGE_DESIGN_SHARE * usable(resources.memory), LARGE_DESIGN_BYTES)
+    return samples.problem.matrix.size * 8 > large

@@ -8,9 +8,9 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from fracdask.api import dry_run, fit, fit_cv, influence, predict, score, sensitivity
+from fracdask.cli.exports import Exports
 from fracdask.cli.job_file import ClusterSection, DesignSection, JobFile, RunSection
 from fracdask.cli.summary import closing_summary
 from fracdask.design.design import Design
@@ -20,7 +20,6 @@ from fracdask.engine.plan import Resources
 from fracdask.engine.threads import core_count
 from fracdask.engine.workers import SHARE_OF_LIMIT, machine_memory, parse_memory
 from fracdask.errors import InputError
-from fracdask.exporting.files import check_export, export
 from fracdask.io.location import Location
 from fracdask.io.opening import open_targets
 from fracdask.io.targets import Targets
@@ -32,8 +31,7 @@ def run_job_file(job: JobFile, only_plan: bool) -> str:
     started = perf_counter()
     operation, inputs, options = _call(job)
     options |= job.run.model_dump(exclude={"cluster", "export"})
-    for variable, path in job.run.export.items():
-        check_export(variable, path, job.run.overwrite)
+    exports = Exports(job, inputs[-1].locations if job.targets else ())
     if only_plan or job.run.cluster:
         # Mistakes are reported before any worker is started or queued.
         expected = {"client": _expected(job.run.cluster)} if job.run.cluster else {}
@@ -42,9 +40,7 @@ def run_job_file(job: JobFile, only_plan: bool) -> str:
             return str(plan)
     with _client(job.run) as client:
         result = operation(*inputs, **options | {"client": client})
-        for variable, path in job.run.export.items():
-            whole = result.to_dataset() if isinstance(result, xr.DataArray) else result
-            export(whole, variable, path, overwrite=job.run.overwrite)
+        exports.write(result)
     return closing_summary(result, perf_counter() - started, list(job.run.export.values()))
 
 

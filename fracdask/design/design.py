@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fracdask.design.checks import checked_flag, checked_problem
+from fracdask.design.checks import LARGEST_COPY, checked_flag, checked_problem
 from fracdask.design.covariates import covariate_table, sheet_labels
 from fracdask.design.encoding import Encoding
 from fracdask.design.formula import AS_FACTOR, mentions, parse
@@ -89,6 +89,9 @@ class Design:
         self.regressors = pd.RangeIndex(self.shape[1]) if given.columns is None else given.columns
         in_drift = runs_in_drift(self.problem.nuisance, confounds.columns)
         self._evident_runs = given.runs if in_drift is None else in_drift
+        # A large array is used where it lies.
+        is_copy = given.columns is not None or self.problem.matrix.size <= LARGEST_COPY
+        self.held_bytes = self.problem.matrix.nbytes if is_copy else 0
         self._factored: list[Factors] = []  # shared with the copies that jobs make
 
     @classmethod

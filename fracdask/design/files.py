@@ -14,12 +14,17 @@ from fracdask.tables.frames import Table, stored_index_keys
 from fracdask.tables.reading import Wanted, read_table, reading
 
 
+def file_and_part(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    path = Path(source).expanduser()
+    if ":" not in path.name or path.exists():
+        return path, None
+    name, _, part = path.name.partition(":")
+    return path.with_name(name), part
+
+
 def read_file(source: str | os.PathLike[str], wanted: Wanted | None = None) -> Any:
     """An array or a `Table`. "file:a,b" picks columns of a table, or a MATLAB file's variable."""
-    path, part = Path(source).expanduser(), None
-    if ":" in path.name and not path.exists():
-        name, _, part = path.name.partition(":")
-        path = path.with_name(name)
+    path, part = file_and_part(source)
     with reading(path):
         if path.suffix.lower() == ".npy":
             return np.load(path, mmap_mode="r", allow_pickle=False)

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from threading import Event
 
 import numpy as np
 
 from fracdask.digests import digest
+from fracdask.engine.overlap import patiently
 from fracdask.engine.progress import Progress
 from fracdask.engine.protocols import Report, Runner, Sink
 from fracdask.engine.tasks import Check, Compute, Feed, Pass
@@ -54,23 +57,40 @@ class Executor:
         # Constants are in the recipe because singular vectors may change sign when recomputed.
         recipe = digest(settings, operation.constants()) if self.sink.durable else ""
         where, totals = Pass(self.feed, self.sink, stage, recipe), Totals()
-        stale, todo = self._reuse(where, operation, totals)
+        work = Compute(
+            self.feed, self.sink, stage, recipe, operation, settings, self.refuse_non_finite
+        )
+        if (trial := self.sink.trial()) is not None:
+            todo = self._begin_with_trial(work, trial, totals)
+        else:
+            stale, todo = self._reuse(where, operation, totals)
+            if todo:
+                self.sink.prepare(stage, stale)
         if not todo:
             return totals
-        self.sink.prepare(stage, stale)
         label = "Comparing fractions" if operation.only_tallies else "Computing"
-        advance = self.progress.stage(label, self.feed.blocks.total, totals.reused_blocks)
+        advance = self.progress.stage(
+            label, self.feed.blocks.total, self.feed.blocks.total - len(todo)
+        )
 
         def receive(report: Report) -> None:
             self.sink.collect(self.feed.blocks.span(report.block), report)
             totals.add(report)
             advance()
 
-        work = Compute(
-            self.feed, self.sink, stage, recipe, operation, settings, self.refuse_non_finite
-        )
         self.runner.run(work, todo, receive)
         return totals
+
+    def _begin_with_trial(self, work: Compute, trial: Sink, totals: Totals) -> Sequence[int]:
+        """An old result goes only once the first block is in hand. Return the other blocks."""
+        reports: list[Report] = []
+        self.runner.run(replace(work, sink=trial), [0], reports.append)
+        (first,) = reports
+        assert first.receipt is not None
+        self.sink.prepare(work.stage, [])
+        arguments = work.stage, 0, work.operation, first.outputs, first.receipt
+        totals.add(patiently(partial(self.sink.commit, *arguments), Event()))
+        return range(1, self.feed.blocks.total)
 
     def _reuse(
         self, where: Pass, operation: Operation, totals: Totals

@@ -24,6 +24,9 @@ class MemorySink:
     def allocate(cls, operation: Operation, targets: int) -> "MemorySink":
         return cls(operation.variables, _empty(operation, targets))
 
+    def trial(self) -> None:
+        return None
+
     def finished(self, stage: int, operation: Operation) -> list[int]:
         return []
 

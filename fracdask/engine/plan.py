@@ -12,6 +12,8 @@ from fracdask.units import size
 
 # What Python and the libraries hold in a worker before it has any data.
 INTERPRETER_BYTES = 350 * 2**20
+# This much of that is left over for labels and for factoring.
+SLACK_BYTES = 64 * 2**20
 # Input plus output of a block: few files and tasks, yet little to lose and to hold.
 STORED_BLOCK_BYTES = 48 * 2**20
 SENT_BLOCK_BYTES = 8 * 2**20
@@ -118,7 +120,8 @@ def make_plan(demand: Demand, resources: Resources, width: int | None = None) ->
     remedy = "or start afresh with overwrite=True" if width else "or give each worker fewer threads"
     raise ResourceError(
         f"The job needs at least {size(needed)} in each worker ({size(demand.cost.shared_bytes)} "
-        f"for the factored design), but a budget of {size(resources.memory)} leaves "
+        f"for the factored design, {size(demand.held_bytes)} for labels, sums and the design), but "
+        f"a budget of {size(resources.memory)} leaves "
         f"{size(room)}. Raise `memory`, {remedy}."
     )
 

@@ -78,6 +78,9 @@ class Sink(Protocol):
     @property
     def durable(self) -> bool: ...
 
+    def trial(self) -> "Sink | None":
+        """If writing would destroy another result, a sink that hands its block back instead."""
+
     def finished(self, stage: int, operation: Operation) -> list[int]: ...
 
     def receipt(self, stage: int, block: int) -> Receipt | None: ...

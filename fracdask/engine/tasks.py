@@ -15,6 +15,7 @@ from fracdask.engine.overlap import overlapped, patiently
 from fracdask.engine.protocols import Blocks, Reader, ReadLog, Receipt, Report, Shipped, Sink
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, Workspace
+from fracdask.numerics.checksums import column_checksums
 from fracdask.operations.base import Operation, Settings
 from fracdask.operations.variables import OUTCOMES, Status
 
@@ -35,6 +36,11 @@ def in_memory(values: Any) -> Array:
     return values.compute(scheduler="sync") if hasattr(values, "compute") else values
 
 
+def _identity(values: Array) -> Array:
+    """The same by every route, so that a job may resume by another."""
+    return column_checksums(values) if values.ndim == 2 else values
+
+
 @dataclass(frozen=True)
 class Feed:
     """The inputs of a job, block by block."""
@@ -52,8 +58,10 @@ class Feed:
         log = ReadLog()
         found = {**shipped, **self._read(block, log, lambda reader: True)}
         inputs = [in_memory(found[index]) for index in range(len(self.readers))]
-        identities = [found.get(~index, values) for index, values in enumerate(inputs)]
-        return Loaded(block, inputs, digest(identities) if self.digested else "", log.absent_chunks)
+        if not self.digested:
+            return Loaded(block, inputs, "", log.absent_chunks)
+        identities = [found[~i] if ~i in found else _identity(own) for i, own in enumerate(inputs)]
+        return Loaded(block, inputs, digest(identities), log.absent_chunks)
 
     def shipment(self, block: int) -> dict[int, Any]:
         return self._read(block, ReadLog(), lambda reader: reader.shipped)

@@ -1,7 +1,7 @@
 """`export`: one variable of a result, to a file whose ending names its format."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -15,6 +15,7 @@ from fracdask.exporting.grids import grid_of
 from fracdask.exporting.maps import write_map
 from fracdask.exporting.tables import write_parquet, write_text
 from fracdask.io.failures import explain
+from fracdask.io.location import Location
 from fracdask.operations.variables import DESCRIPTIONS
 from fracdask.results import open_result
 
@@ -35,6 +36,14 @@ def check_destination(path: str | os.PathLike[str], overwrite: bool) -> Path:
             f"{file} exists. Choose another name, or use overwrite=True (--overwrite)."
         )
     return file
+
+
+def refuse_input(file: str | os.PathLike[str], inputs: Iterable[Location]) -> None:
+    for location in inputs:
+        if location.contains(Location(file)):
+            raise StoreError(
+                f"Writing {file} would change the input {location}. Choose another name."
+            )
 
 
 @contextmanager
@@ -95,6 +104,8 @@ def export(
     array = _selected(dataset[variable].drop_vars([variable], errors="ignore"), selection)
     grid_of(array)
     file = Path(path).expanduser()
+    inputs = [str(dataset.attrs.get("targets")), *str(dataset.attrs.get("targets")).split(", ")]
+    refuse_input(file, [Location(text) for text in inputs if os.path.isabs(text)])
     with written(file) as opened:
         write(array, opened, file.name.lower())
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
@@ -30,18 +31,30 @@ def _stored_variables(operation: Operation) -> list[Variable]:
     return [] if operation.only_tallies else operation.variables
 
 
+class Owner(Protocol):
+    """The driver's claim on the store."""
+
+    def needs_trial(self) -> bool: ...
+
+    def before_writing(self, stale: Sequence[Report]) -> Sequence[Variable]: ...
+
+
 @dataclass(frozen=True)
 class BlockStore:
     """Chunks are written here, not by Zarr, which neither syncs them nor avoids copying them."""
 
     lease: Lease
     blocks: Blocks
-    # Called on the driver before anything is changed. Workers have none.
-    before_writing: Callable[[Sequence[Report]], Sequence[Variable]] | None = None
+    job: str
+    owner: Owner | None = None  # workers have none
     durable = True
 
-    def __reduce__(self) -> tuple[type, tuple[Lease, Blocks]]:
-        return BlockStore, (self.lease, self.blocks)
+    def __reduce__(self) -> tuple[type, tuple[Lease, Blocks, str]]:
+        return type(self), (self.lease, self.blocks, self.job)
+
+    def trial(self) -> "BlockStore | None":
+        assert self.owner is not None
+        return _Trial(self.lease, self.blocks, self.job) if self.owner.needs_trial() else None
 
     @property
     def location(self) -> Location:
@@ -60,14 +73,14 @@ class BlockStore:
 
     def receipt(self, stage: int, block: int) -> Receipt | None:
         found = read_json(self.location, f"{RECEIPTS}/{stage}/{block}")
-        if found.keys() != set(Receipt._fields):
+        if found.pop("job", None) != self.job or found.keys() != set(Receipt._fields):
             return None
         tally = found["tally"]
         return Receipt(**{**found, "tally": None if tally is None else np.array(tally)})
 
     def prepare(self, stage: int, stale: Sequence[Report]) -> None:
-        assert self.before_writing is not None
-        variables = self.before_writing(stale)
+        assert self.owner is not None
+        variables = self.owner.before_writing(stale)
         each(self.location.remove, (f"{RECEIPTS}/{stage}/{report.block}" for report in stale))
         each(self.location.remove, (key for r in stale for key in self._keys(variables, r.block)))
         if self.location.is_local:
@@ -96,7 +109,7 @@ class BlockStore:
             )
         each(lambda chunk: self.location.write(chunk[0], chunk[1].data, checksum(chunk[1])), chunks)
         self.location.sync(variable.name for variable in _stored_variables(operation))
-        text = json.dumps(receipt._asdict(), default=np.ndarray.tolist)
+        text = json.dumps({"job": self.job, **receipt._asdict()}, default=np.ndarray.tolist)
         self.location.write(f"{RECEIPTS}/{stage}/{block}", text.encode())
         return Report(block, receipt)
 
@@ -105,6 +118,16 @@ class BlockStore:
 
     def for_workers(self, operation: Operation) -> tuple["BlockStore", Callable[[], Operation]]:
         return self, partial(_broadcast_operation, self.lease)
+
+
+class _Trial(BlockStore):
+    """Sends its block to the driver, since the store still holds the result to be replaced."""
+
+    def commit(
+        self, stage: int, block: int, operation: Operation, outputs: Outputs, receipt: Receipt
+    ) -> Report:
+        self.lease.check()
+        return Report(block, receipt, outputs=outputs)
 
 
 def _broadcast_operation(lease: Lease) -> Operation:

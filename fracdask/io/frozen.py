@@ -17,7 +17,8 @@ TRUSTED_MODULES = ("fracdask.numerics.", "fracdask.operations.")
 ALIGNMENT = 64
 
 
-def save_operation(location: Location, operation: Operation, reusable: bool) -> None:
+def save_operation(location: Location, operation: Operation, reusable_by: str | None) -> None:
+    """`reusable_by` is the job, if any, whose later runs may take it over."""
     parts: list[Array] = []
     offset = 0
 
@@ -42,13 +43,13 @@ def save_operation(location: Location, operation: Operation, reusable: bool) -> 
         return [outline(item) for item in value] if isinstance(value, list | tuple) else value
 
     location.remove(OUTLINE)
-    document = {"operation": outline(operation), "digest": digest(operation), "reusable": reusable}
+    document = {"operation": outline(operation), "digest": digest(operation), "job": reusable_by}
     location.write(ARRAYS, *(part.data for part in parts))
     location.write(OUTLINE, json.dumps(document).encode())
 
 
-def load_operation(location: Location, resuming: bool = False) -> Operation | None:
-    """None if it is absent or damaged, or was made for its own run alone."""
+def load_operation(location: Location, resuming: str | None = None) -> Operation | None:
+    """None if it is absent or damaged, or is not for the job that is `resuming`."""
     text = location.read(OUTLINE)
     data = None if text is None else location.read(ARRAYS)
     if text is None or data is None:
@@ -72,7 +73,7 @@ def load_operation(location: Location, resuming: bool = False) -> Operation | No
 
     try:
         document = json.loads(text.tobytes())
-        if resuming and not document["reusable"]:
+        if resuming and document["job"] != resuming:
             return None
         operation = build(document["operation"])
         intact = isinstance(operation, Operation) and digest(operation) == document["digest"]

@@ -23,6 +23,8 @@ class JoinedSource(Source):
         self.dtype = np.result_type(*{member.dtype for member in members})
         self.chunks = tuple(np.max([member.chunks for member in members], axis=0).tolist())
         self.locations = tuple(place for member in members for place in member.locations)
+        self.part = ", ".join(dict.fromkeys(member.part for member in members))
+        self.absent_chunks = sum(member.absent_chunks for member in members)
         self.shipped = any(member.shipped for member in members)
         self.copies = 1 + max(member.copies for member in members)
         if all(member.density is not None for member in members):
@@ -31,6 +33,10 @@ class JoinedSource(Source):
     @property
     def read_dtype(self) -> np.dtype:
         return np.result_type(*{member.read_dtype for member in self.members})
+
+    @property
+    def graphs(self) -> list[Any]:
+        return [graph for member in self.members for graph in member.graphs]
 
     def segments(self) -> list[tuple[int, Source]]:
         return list(zip(self.starts, self.members, strict=False))

@@ -20,10 +20,10 @@ from fracdask.operations.variables import Variable, attributes_of
 
 FORMAT_VERSION = 1
 ROOT, PRIVATE, MANIFEST = "zarr.json", "_fracdask", "_fracdask/job.json"
-SCRATCH = "_fracdask/scratch"
+MANIFEST_COPY, SCRATCH = "_fracdask/zarr.json", "_fracdask/scratch"
+EXPORTS = "_fracdask/exports.json"  # lists those that a command has yet to finish
 SMALLEST_SPLIT_CHUNK = 4 * 2**20
 LABEL_CHUNK = 2**20
-EMPTY_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
 @dataclass(frozen=True)
@@ -34,20 +34,27 @@ class Manifest:
     targets: int
     block_width: int
     entries: list[str]  # all that the job puts in the store's folder
+    edition: str = ""  # new each time that values are written
+    summed: bool = False  # whether the job began by that route
 
     @property
     def blocks(self) -> Blocks:
         return Blocks(self.targets, self.block_width)
 
     def save(self, location: Location) -> None:
+        """Twice, so that either file can be restored from the other."""
         location.write(MANIFEST, json.dumps(asdict(self)).encode())
+        # As a group, the private folder draws no warning from a reader that lists the store.
+        group = {"zarr_format": 3, "node_type": "group", "attributes": asdict(self)}
+        location.write(MANIFEST_COPY, json.dumps(group).encode())
 
     @classmethod
     def load(cls, location: Location) -> "Manifest | None":
         found = read_json(location, MANIFEST)
+        found = found or read_json(location, MANIFEST_COPY).get("attributes", {})
         try:
-            return cls(*(found[name] for name in cls.__annotations__))
-        except KeyError:
+            return cls(**{name: found[name] for name in cls.__annotations__ if name in found})
+        except TypeError:
             return None
 
 
@@ -146,6 +153,4 @@ def frame_files(
         if key.endswith(ROOT)
     }
     root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": arrays}
-    # As a group, the private folder draws no warning from a reader that lists the store.
-    contents[f"{PRIVATE}/{ROOT}"] = json.dumps(EMPTY_GROUP).encode()
     return contents, root

@@ -14,7 +14,8 @@ from typing import IO, Any, TypeVar
 import fsspec
 import numpy as np
 
-from fracdask.errors import FracdaskError, NotFoundError, PassingError
+from fracdask.digests import digest
+from fracdask.errors import FracdaskError, NotFoundError, PassingError, StoreError
 from fracdask.io.durable import sync_folder, write_durably
 from fracdask.io.failures import explain, public_url, secrets_in
 from fracdask.numerics.arrays import Array
@@ -24,6 +25,8 @@ Result = TypeVar("Result")
 
 RETRY_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 REQUESTS_IN_FLIGHT = 48
+# What the various file systems call a file's size, hash and time of change.
+VERSION_KEYS = ("size", "ETag", "etag", "mtime", "created")
 EXTRA_BY_PROTOCOL = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 
 
@@ -195,6 +198,28 @@ class Location:
             return bool(self.attempt(lambda fs, path: fs.info(path)["type"] == "file"))
         except NotFoundError:
             return False
+
+    def version(self) -> str | None:
+        """Changes when this file, or any in this folder, does. None if that cannot be told."""
+
+        def marks(filesystem: Any, path: str) -> list[Any]:
+            if self.is_local:
+                files = [os.path.join(top, n) for top, _, names in os.walk(path) for n in names]
+                found = map(os.stat, sorted(files) or [path])
+                return [(own.st_ino, own.st_size, own.st_mtime_ns) for own in found]
+            if self.url.startswith(("http://", "https://")):
+                info = filesystem.info(path)  # for a folder, of a page that may differ each time
+                is_page = "html" in info.get("mimetype", "")
+                return [] if is_page else [info.get(key) for key in VERSION_KEYS]
+            infos = filesystem.find(path, detail=True).values() or [filesystem.info(path)]
+            return sorted(str([info.get(key) for key in VERSION_KEYS]) for info in infos)
+
+        try:
+            return digest(repr(self.attempt(marks)))
+        except PassingError:
+            raise
+        except StoreError:  # absent, or not to be listed
+            return None
 
     def remove(self, key: str) -> None:
         with suppress(NotFoundError):

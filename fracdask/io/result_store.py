@@ -3,11 +3,13 @@
 import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import xarray as xr
 
@@ -17,7 +19,17 @@ from fracdask.errors import ResourceError, StoreError
 from fracdask.io.block_store import RECEIPTS, BlockStore, receipted
 from fracdask.io.durable import PARTIAL
 from fracdask.io.frozen import forget_operation, load_operation, save_operation
-from fracdask.io.layout import PRIVATE, ROOT, SCRATCH, Manifest, frame_files, read_json
+from fracdask.io.layout import (
+    EXPORTS,
+    MANIFEST,
+    MANIFEST_COPY,
+    PRIVATE,
+    ROOT,
+    SCRATCH,
+    Manifest,
+    frame_files,
+    read_json,
+)
 from fracdask.io.lease import Lease, leased
 from fracdask.io.location import Location, each
 from fracdask.operations.base import Operation
@@ -36,7 +48,7 @@ class Contents(NamedTuple):
     frame: xr.Dataset
     blocks: Blocks
     inputs_are_named: bool
-    reusable: bool  # whether a later run may take over the operation
+    summed: bool  # such factors repeat only up to a rotation, so they serve one run
 
 
 class ResultStore:
@@ -45,7 +57,12 @@ class ResultStore:
     def __init__(self, location: Location, fingerprint: str, overwrite: bool) -> None:
         self.location, self.fingerprint, self.overwrite = location, fingerprint, overwrite
         self.found = self._inspect()
-        self.resumed = None if overwrite else self.found
+        is_same_job = self.found is not None and self.found.fingerprint == fingerprint
+        self.resumed = self.found if is_same_job and not (overwrite and self._is_done()) else None
+
+    def _is_done(self) -> bool:
+        complete = read_json(self.location, ROOT).get("attributes", {}).get("complete")
+        return bool(complete) and self.location.read(EXPORTS) is None
 
     def _inspect(self) -> Manifest | None:
         location = self.location
@@ -66,7 +83,7 @@ class ResultStore:
 
     def operation(self) -> Operation | None:
         """The factors of the unfinished run that this one resumes."""
-        return load_operation(self.location, resuming=True) if self.resumed else None
+        return load_operation(self.location, resuming=self.fingerprint) if self.resumed else None
 
     def check_disk(self, needed: int, scratch: int, smaller: str) -> None:
         if not self.location.is_local:
@@ -87,75 +104,106 @@ class ResultStore:
 
     @contextmanager
     def claimed(self, contents: Contents) -> Iterator["Claim"]:
-        operation, frame, blocks, *_ = contents
         with leased(self.location) as lease:
             if Manifest.load(self.location) != self.found:
                 raise StoreError(
                     f"Another run has just changed {self.location}. Run this one again."
                 )
-            if self.found is not None and self.resumed is None:
-                self._clear(self.found)
-            if self.resumed is None:
-                entries = [*map(str, frame.variables), *(v.name for v in operation.variables)]
-                Manifest(self.fingerprint, *blocks, entries).save(self.location)
-            if self.found is not None:
+            claim = Claim(self, lease, contents)
+            if self.found is None:
+                claim.manifest.save(self.location)
+            else:
                 self.location.remove_tree(SCRATCH)
-            yield Claim(lease, contents, self.resumed is not None)
-
-    def _clear(self, manifest: Manifest) -> None:
-        """Remove what fracdask wrote, and nothing that the user has put beside it."""
-        self.location.remove(ROOT)
-        self.location.remove_tree(RECEIPTS)
-        forget_operation(self.location)
-        # By the listing, so that no name in a manifest can point outside the store.
-        for name in self.location.names():
-            if name in manifest.entries and name != PRIVATE:
-                self.location.remove_tree(name)
+            try:
+                yield claim
+            finally:
+                if claim.replaced is not None:  # it is left as it was
+                    with suppress(StoreError):
+                        claim.forget_trial()
 
 
 class Claim:
-    """A store that this run holds. A finished one is touched only if a block must be redone."""
+    """A store that this run holds. What is in it is touched only once a block must be written."""
 
-    def __init__(self, lease: Lease, contents: Contents, resumed: bool) -> None:
-        self.lease, self.location = lease, lease.location
+    def __init__(self, store: ResultStore, lease: Lease, contents: Contents) -> None:
+        self.store, self.lease, self.location = store, lease, lease.location
         self.contents, self.operation, self.frame = contents, contents.operation, contents.frame
-        self.sink = BlockStore(lease, contents.blocks, self._before_writing)
-        self.root = read_json(self.location, ROOT) if resumed else {}
-        self.framed = False
+        entries = [*map(str, self.frame.variables), *(v.name for v in self.operation.variables)]
+        self.manifest = Manifest(store.fingerprint, *contents.blocks, entries, "", contents.summed)
+        self.replaced = store.found if store.resumed is None else None  # until it is removed
+        self.root = read_json(self.location, ROOT) if store.resumed else {}
+        self.sink = BlockStore(lease, contents.blocks, store.fingerprint, self)
+        self.framed = self.shared = False
 
-    def _before_writing(self, stale: Sequence[Report]) -> list[Variable]:
+    def needs_trial(self) -> bool:
+        if self.replaced is not None:
+            self._share_operation()
+        return self.replaced is not None
+
+    def forget_trial(self) -> None:
+        if self.shared:
+            forget_operation(self.location)
+
+    def _share_operation(self) -> None:
+        if not self.shared:
+            job = None if self.contents.summed else self.manifest.fingerprint
+            patiently(partial(save_operation, self.location, self.operation, job), Event())
+            self.shared = True
+
+    def before_writing(self, stale: Sequence[Report]) -> list[Variable]:
         # Other values at the same path are the same job, updated. Other values in memory are not.
-        if not self.contents.inputs_are_named and any(report.input_changed for report in stale):
+        may_change = self.contents.inputs_are_named or self.store.overwrite
+        if not may_change and any(report.input_changed for report in stale):
             raise StoreError(f"{self.location} holds the result for other targets. {OTHER_JOB}")
         if not self.framed:
             patiently(self._write_frame, Event())
             self.framed = True
+        self._share_operation()
         return self.operation.variables
 
+    def _remove(self, old: Manifest) -> None:
+        """Remove what fracdask wrote, and nothing that the user has put beside it."""
+        self.location.remove(ROOT)
+        replace(old, edition=uuid4().hex).save(self.location)
+        self.location.remove_tree(RECEIPTS)
+        self.location.remove(EXPORTS)
+        # By the listing, so that no name in a manifest can point outside the store.
+        for name in self.location.names():
+            if name in old.entries and name != PRIVATE:
+                self.location.remove_tree(name)
+
     def _write_frame(self) -> None:
+        self.lease.check()
+        if self.replaced is not None:
+            self._remove(self.replaced)
+            self.replaced = None
         if self.root:
             self._write_root({"complete": 0})
+        replace(self.manifest, edition=uuid4().hex).save(self.location)
         files, self.root = frame_files(self.frame, self.operation.variables, self.sink.blocks)
         each(lambda key: self.location.write(key, files[key]), files)
-        self.location.sync({key.rpartition("/")[0] for key in files})
+        self.location.sync({PRIVATE, *(key.rpartition("/")[0] for key in files)})
         self._write_root({**self.frame.attrs, "complete": 0})
-        save_operation(self.location, self.operation, self.contents.reusable)
 
     def _write_root(self, attrs: Mapping[str, Any]) -> None:
         self.root["attributes"].update(attrs)
         self.location.write(ROOT, json.dumps(self.root, indent=1).encode())
         self.location.sync([""])
 
-    def finish(self, attrs: Mapping[str, Any], reduced: Mapping[str, Any]) -> None:
-        if reduced and (self.framed or not self.root.get("attributes", {}).get("complete")):
-            self.frame = self.frame.assign(reduced)
-            patiently(self._write_frame, Event())
-        patiently(partial(self._finish, attrs), Event())
+    def _frame_is_whole(self) -> bool:
+        files = frame_files(self.frame, self.operation.variables, self.sink.blocks)[0]
+        keys = [*files, MANIFEST, MANIFEST_COPY]
+        return all(each(lambda key: (self.location / key).is_file(), keys))
 
-    def _finish(self, attrs: Mapping[str, Any]) -> None:
-        if not self.root:
-            self._write_frame()
-        if self.framed or not self.root["attributes"].get("complete"):
+    def finish(self, attrs: Mapping[str, Any], reduced: Mapping[str, Any]) -> None:
+        self.frame = self.frame.assign(reduced)
+        patiently(partial(self._finish, attrs, bool(reduced)), Event())
+
+    def _finish(self, attrs: Mapping[str, Any], frame_changed: bool) -> None:
+        untouched = not self.framed and self.root.get("attributes", {}).get("complete")
+        if not (untouched and self._frame_is_whole()):
+            if frame_changed or not self.framed:
+                self._write_frame()
             self.lease.check()
             self.framed = True
             self._write_root({**attrs, "complete": 1})

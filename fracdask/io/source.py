@@ -49,6 +49,9 @@ class Source(ABC):
     dtype: np.dtype  # as stored, which sets the precision of the results
     chunks: tuple[int, ...]  # the smallest box that is read without waste
     locations: tuple[Location, ...] = ()
+    behind: tuple[Location, ...] = ()  # the files that its Dask array is known to read
+    part = ""  # which array of its file it is, if that may hold several
+    absent_chunks = 0  # that are known without reading
     shipped = False  # see Reader.shipped
     copies = 2  # see Access.copies
     sequential = False  # can only be read from its start
@@ -68,6 +71,11 @@ class Source(ABC):
         """The sources that make up this one, and the sample at which each starts."""
         return [(0, self)]
 
+    @property
+    def graphs(self) -> list[Any]:
+        """The Dask arrays that it reads, and what lies `behind` them."""
+        return []
+
     def read_each(self, boxes: Sequence[Box], log: ReadLog) -> Iterator[Any]:
         return (self.read(box, log) for box in boxes)
 
@@ -84,6 +92,10 @@ class ArraySource(Source):
         self.values, self.shape, self.dtype = values, values.shape, values.dtype
         self.chunks = getattr(values, "chunksize", (1,) * values.ndim)
         self.copies = 0 if isinstance(values, np.ndarray) else 2
+
+    @property
+    def graphs(self) -> list[Any]:
+        return [self.values, *self.behind] if hasattr(self.values, "dask") else []
 
     def read(self, box: Box, log: ReadLog) -> Any:
         return self.values[box]

@@ -58,7 +58,7 @@ class Summing:
             slab = self.pieces.slabs[piece.slab]
             own = slice(slab.start - start, slab.stop - start)
             total = found.setdefault(piece.tile, (targets, np.zeros(len(targets), np.uint64), {}))
-            total[1][...] += column_checksums(values, slab.start)
+            total[1][...] += column_checksums(values, rows[own], problem.weights[rows[own]] > 0)
             present = np.unique(groups[own]).tolist()
             for group in present:
                 members = slice(None) if len(present) == 1 else np.flatnonzero(groups[own] == group)

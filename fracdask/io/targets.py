@@ -92,6 +92,11 @@ class Targets:
         return self.source.locations + (() if self.mask is None else self.mask.locations)
 
     @property
+    def are_files(self) -> bool:
+        """Whether paths say which targets these are, whatever their values."""
+        return all(source.locations for source, _ in self._items)
+
+    @property
     def origin(self) -> str:
         return ", ".join(map(str, self.source.locations)) or "memory"
 
@@ -133,6 +138,7 @@ class Targets:
         runs = None if runs is None else run_codes(runs, rows.labels.size)
         attrs = {
             "targets": self.origin,
+            "variable": self.source.part.strip("/"),
             "targets_shape": list(targets.shape),
             "targets_dtype": targets.dtype.name,
             "sample_dim": self.axes.dims[axis],

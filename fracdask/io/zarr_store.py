@@ -11,6 +11,7 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Sto
 from zarr.core.buffer import Buffer, BufferPrototype
 
 from fracdask.errors import StoreError
+from fracdask.io.layout import Manifest
 from fracdask.io.location import Location, request
 from fracdask.numerics.arrays import Array
 
@@ -127,7 +128,21 @@ class WatchedStore(Store):
 class WholeResultStore(WatchedStore):
     """A finished result has every chunk, each with a checksum."""
 
+    def __init__(self, location: Location, edition: str) -> None:
+        super().__init__(location)
+        self.edition = edition
+
+    def __dask_tokenize__(self) -> tuple[str, str]:
+        return self.location.url, self.edition
+
     def check_chunk(self, key: str, data: Array | None) -> None:
+        # After the read, since a run changes the edition before it changes any chunk.
+        manifest = Manifest.load(self.location)
+        if manifest is None or manifest.edition != self.edition:
+            raise StoreError(
+                f"The result at {self.location} has been replaced or removed since it was opened. "
+                "Open it again. To keep an earlier result, load it first, or choose another `out`."
+            )
         if data is None:
             raise StoreError(f"{self.location / key} is missing. Run the job again to restore it.")
         if data[-CHECKSUM_BYTES:].tobytes() != checksum(data[:-CHECKSUM_BYTES]):

@@ -1,4 +1,4 @@
-"""A hash of each column that does not depend on how its rows were cut into pieces."""
+"""A hash of each column that does not depend on its type, or on how its rows were cut up."""
 
 from typing import Any
 
@@ -7,40 +7,62 @@ import numpy as np
 from fracdask.numerics.arrays import Array, compiled
 
 
-def column_checksums(values: Any, first_row: int) -> Array:
-    """Sums, modulo 2⁶⁴, of a hash of each non-zero value and its row."""
+def column_checksums(values: Any, rows: Array | None = None, counted: Array | None = None) -> Array:
+    """Sums, modulo 2⁶⁴, of each value's bits times a key of its row. Zeros add nothing.
+
+    `rows` are the design's rows that these are, and those not `counted` are left out.
+    """
+    keys = _keys(np.arange(values.shape[0]) if rows is None else rows)
+    if counted is not None:
+        keys[~counted] = 0
     sums = np.zeros(values.shape[1], np.uint64)
     if hasattr(values, "tocoo"):
         entries = values.tocoo()
-        _add_entries(
-            _bits(entries.data), entries.row.astype(np.int64) + first_row, entries.col, sums
-        )
+        _add_entries(_floats(entries.data), keys[entries.row], entries.col.astype(np.int64), sums)
+    elif values.flags.f_contiguous:
+        _add_columns(_floats(values.T), keys, sums)
     else:
-        _add_rows(_bits(values), first_row, sums)
+        _add_rows(_floats(values), keys, sums)
     return sums
 
 
-def _bits(values: Array) -> Array:
-    return np.ascontiguousarray(values).view(f"u{values.dtype.itemsize}")
+def _floats(values: Array) -> Array:
+    return np.ascontiguousarray(values, np.float32 if values.dtype == np.float32 else np.float64)
+
+
+def _keys(rows: Array) -> Array:
+    """Odd numbers from SplitMix64, in which every input bit reaches every output bit."""
+    state = (rows.astype(np.uint64) + 1) * 0x9E3779B97F4A7C15
+    state = (state ^ (state >> 30)) * 0xBF58476D1CE4E5B9
+    state = (state ^ (state >> 27)) * 0x94D049BB133111EB
+    return (state ^ (state >> 31)) | 1
 
 
 @compiled
-def _mixed(bits: Any, row: Any) -> Any:
-    """The finaliser of SplitMix64, in which every input bit reaches every output bit."""
-    state = np.uint64(bits) + np.uint64(row + 1) * np.uint64(0x9E3779B97F4A7C15)
-    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return state ^ (state >> np.uint64(31)) if bits else np.uint64(0)
+def _folded(value: Any) -> Any:
+    """A product carries bits only upwards, so the sign and the exponent are copied down."""
+    bits = np.float64(value).view(np.uint64)
+    return bits ^ (bits >> np.uint64(32)) ^ (bits >> np.uint64(52))
 
 
 @compiled
-def _add_rows(bits: Array, first_row: int, sums: Array) -> None:
-    for i in range(bits.shape[0]):
-        for t in range(bits.shape[1]):
-            sums[t] += _mixed(bits[i, t], first_row + i)
+def _add_rows(values: Array, keys: Array, sums: Array) -> None:
+    for i in range(values.shape[0]):
+        key = keys[i]
+        for t in range(values.shape[1]):
+            sums[t] += _folded(values[i, t]) * key
 
 
 @compiled
-def _add_entries(bits: Array, rows: Array, columns: Array, sums: Array) -> None:
-    for k in range(len(bits)):
-        sums[columns[k]] += _mixed(bits[k], rows[k])
+def _add_columns(values: Array, keys: Array, sums: Array) -> None:
+    for t in range(values.shape[0]):
+        total = np.uint64(0)
+        for i in range(values.shape[1]):
+            total += _folded(values[t, i]) * keys[i]
+        sums[t] = total
+
+
+@compiled
+def _add_entries(values: Array, keys: Array, columns: Array, sums: Array) -> None:
+    for k in range(len(values)):
+        sums[columns[k]] += _folded(values[k]) * keys[k]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import Array, column_lengths
+from fracdask.numerics.memory import require_spare
 
 # The Gram matrix loses eps × this ratio of its eigenvalues: about 1e-10.
 GRAM_CONDITION_LIMIT = 1e6
@@ -64,6 +65,7 @@ def _through_gram(matrix: Array, lengths: Array, cutoff: float) -> Decomposition
 
 def _through_svd(matrix: Array, lengths: Array, cutoff: float) -> Decomposition:
     """Decide the rank on columns of equal rounding, then decompose the rest in its own units."""
+    require_spare(3 * matrix.nbytes, "Factoring this ill-conditioned design")
     # QR errs in each column only by that column's own rounding.
     frame, core = np.linalg.qr(matrix)
     turn, scaled, _ = np.linalg.svd(core / lengths, full_matrices=False)

@@ -1,5 +1,6 @@
 """Factor one fold: fit everything on its training rows, and carry it over to its test rows."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,7 @@ from fracdask.numerics.blas import map_on_cores
 from fracdask.numerics.decomposition import decompose
 from fracdask.numerics.factors import Confounds, Factors, Problem, Rows, factor
 from fracdask.numerics.lasso_system import LassoSystem
+from fracdask.numerics.memory import fold_values, spare_bytes
 
 Split = tuple[Array, Array]
 
@@ -76,6 +78,10 @@ def factor_folds(
         basis = whole_basis(factors)
         sums = Rows(*(basis @ part for part in problem.weighted()))
     build = partial(_factor_fold, problem, factors.alpha_unit, sums, centred or lasso, lasso)
+    each = max((fold_values(len(a), len(b), problem.matrix.shape[1]) for a, b in splits), default=0)
+    # Side by side, any of them may also prove to be ill-conditioned.
+    if 3 * 8 * each * (os.cpu_count() or 1) > spare_bytes():
+        return tuple(map(build, splits))
     return tuple(map_on_cores(build, splits))
 
 

@@ -21,6 +21,15 @@ def comparable(first: pd.Index, second: pd.Index) -> Pair:
     return _in_one_type(first, second)
 
 
+def ignoring_case(first: pd.Index, second: pd.Index) -> Pair:
+    """Both in lower case, if that alone makes two lists of distinct labels the same."""
+    is_text = first.dtype == second.dtype == object and len(first) == len(second)
+    if not is_text or first.isin(second).all():
+        return first, second
+    ours, theirs = first.str.casefold(), second.str.casefold()
+    return (ours, theirs) if ours.is_unique and ours.isin(theirs).all() else (first, second)
+
+
 def _kind(labels: pd.Index) -> str:
     return "f" if labels.dtype.kind in "biuf" else labels.dtype.kind
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fracdask.errors import a_few
 from fracdask.numerics.arrays import Array
-from fracdask.pairing.comparing import YEARS, comparable, digits_of, spelled
+from fracdask.pairing.comparing import YEARS, comparable, digits_of, ignoring_case, spelled
 from fracdask.pairing.keys import Key, Labels, Role
 from fracdask.pairing.names import folded, says_id
 
@@ -41,7 +41,7 @@ class Link:
 
     @cached_property
     def values(self) -> tuple[pd.Index, pd.Index]:
-        return comparable(self.first.values, self.second.values)
+        return ignoring_case(*comparable(self.first.values, self.second.values))
 
     @cached_property
     def is_identical(self) -> bool:

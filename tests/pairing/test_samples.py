@@ -245,3 +245,7 @@ def test_groups_may_come_from_the_filtered_sheet_itself():
         fit_cv(design, targets, groups=sheet.batch),
         fit_cv(design, targets, groups=sheet.batch.to_numpy()),
     )
+
+
+def test_labels_match_across_letter_case():
+    assert_paired(SHEET, GENES.rename(index=str.upper), "Run")

@@ -116,7 +116,7 @@ class Opener:
             if matlab.is_hdf5_dataset(file, name):
                 return open_hdf5(location, name)
             source = array_source(matlab.load(file, name))
-        source.locations = (location,)
+        source.locations, source.part = (location,), name
         return source, Axes.plain(len(source.shape))
 
     def _anndata(self, data: Any) -> Opened:

@@ -1,14 +1,16 @@
 """HDF5, which includes NetCDF-4, NWB and MATLAB 7.3."""
 
+import math
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fracdask.engine.protocols import ReadLog
-from fracdask.errors import InputError
+from fracdask.errors import InputError, NotFoundError
 from fracdask.extras import require
 from fracdask.io.formats.anndata import is_anndata, matrix_key, open_anndata
 from fracdask.io.formats.hdf5_labels import (
@@ -49,7 +51,8 @@ class Hdf5Source(Source):
     def __init__(self, location: Location, dataset: Any) -> None:
         if location.is_local:  # an external link leads to another file
             location = Location(dataset.file.filename)
-        self.locations, self.name = (location,), dataset.name
+        self.locations, self.part = (location, *_virtual_files(location, dataset)), dataset.name
+        self.absent_chunks = _absent_chunks(dataset)
         self.dtype = dataset.dtype.newbyteorder("=")
         self.packing = Packing.from_attributes(dataset.attrs, self.dtype, is_netcdf(dataset))
         # MATLAB stores its arrays with the axes reversed.
@@ -66,8 +69,40 @@ class Hdf5Source(Source):
 
     def read(self, box: Box, log: ReadLog) -> Array:
         with hdf5_file(self.locations[0]) as file:
-            values = file[self.name][box[:: self.step]].astype(self.dtype, copy=False)
+            values = file[self.part][box[:: self.step]].astype(self.dtype, copy=False)
         return self.packing.decode(values.T if self.step < 0 else values)
+
+
+def _absent_chunks(dataset: Any) -> int:
+    if dataset.chunks is None:
+        return int(dataset.size > 0 and not (dataset.is_virtual or dataset.id.get_storage_size()))
+    grid = (-(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True))
+    return max(math.prod(grid) - int(dataset.id.get_num_chunks()), 0)
+
+
+def _virtual_files(location: Location, dataset: Any) -> list[Location]:
+    """HDF5 reads a virtual dataset's missing part as the fill value."""
+    sources = dataset.virtual_sources() if dataset.is_virtual else ()
+    files = []
+    for name, path in dict.fromkeys((source.file_name, source.dset_name) for source in sources):
+        if name == ".":
+            found = path in dataset.file
+        elif found := location.is_local and "%b" not in name:
+            beside = Path(location.url).parent
+            # The places in which HDF5 looks, in its order.
+            places = (beside / name, beside / Path(name).name, Path(name))
+            file = next((place for place in places if place.is_file()), None)
+            if found := file is not None:
+                files.append(Location(file))
+                with hdf5_file(files[-1]) as opened:
+                    found = path in opened
+        if not found:
+            raise NotFoundError(
+                f"{dataset.name!r} in {location} is a virtual dataset, and its part {path!r} in "
+                f"{name!r} is missing, or cannot be checked. Restore it beside that file, or give "
+                "the parts as a list."
+            )
+    return files
 
 
 def open_hdf5(location: Location, variable: str | None, within: str = "/") -> tuple[Source, Axes]:

@@ -18,6 +18,7 @@ class ConvertedSource(Source):
         self.stored, self.factors, self.offset = stored, factors, offset
         self.shape, self.dtype, self.chunks = stored.shape, stored.dtype, stored.chunks
         self.locations, self.shipped = stored.locations, stored.shipped
+        self.part, self.absent_chunks = stored.part, stored.absent_chunks
 
     @property
     def read_dtype(self) -> np.dtype:

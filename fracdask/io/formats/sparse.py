@@ -21,7 +21,7 @@ class SparseSource(Source):
     ) -> None:
         self.values, self.indices, self.pointers, self.major = values, indices, pointers, major
         self.shape, self.dtype = shape, values.dtype
-        self.locations, self.shipped = values.locations, values.shipped
+        self.locations, self.part, self.shipped = values.locations, values.part, values.shipped
         self.chunks = (1, shape[1]) if major == 0 else (shape[0], 1)
         self.density = int(pointers[-1]) / max(shape[0] * shape[1], 1)
         sound = (

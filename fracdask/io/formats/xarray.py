@@ -1,5 +1,6 @@
 """xarray's DataArray, Dataset and DataTree."""
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ import xarray as xr
 from fracdask.io.formats.arrays import array_source
 from fracdask.io.formats.cf import coordinates_of
 from fracdask.io.formats.packing import Packing
+from fracdask.io.location import Location
 from fracdask.io.source import Axes, Source
 from fracdask.tables.choosing import NOT_DATA, choose_variable
 
@@ -21,7 +23,11 @@ def open_data_array(array: xr.DataArray) -> tuple[Source, Axes]:
     if array.chunks is None and "source" in array.encoding:  # still in its file
         array = array.chunk(array.encoding.get("preferred_chunks") or "auto")
     axes = Axes(tuple(map(str, array.dims)), coordinates_of(array))
-    return array_source(array.data, packing), axes
+    source = array_source(array.data, packing)
+    path = array.encoding.get("source")
+    if source.graphs and isinstance(path, str) and os.path.isfile(path):
+        source.behind = (Location(path),)
+    return source, axes
 
 
 def open_dataset(dataset: xr.Dataset, variable: str | None) -> tuple[Source, Axes]:

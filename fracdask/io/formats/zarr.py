@@ -20,6 +20,7 @@ from fracdask.io.formats.arrays import array_source
 from fracdask.io.formats.cf import stored_axes
 from fracdask.io.formats.nwb import in_units
 from fracdask.io.formats.packing import Packing
+from fracdask.io.formats.shards import absent_in_shards
 from fracdask.io.formats.stored import (
     StoredArray,
     StoredGroup,
@@ -61,12 +62,16 @@ class ZarrSource(Source):
             raise StoreError(
                 f"A chunk of {location} cannot be decoded ({error}). Copy or write the store again."
             ) from error
-        if store.absent:
-            if location.read("zarr.json" if self.metadata.zarr_format == 3 else ".zarray") is None:
-                raise NotFoundError(
-                    f"{location} vanished while it was read. Restore it and run again."
-                )
+        description = "zarr.json" if self.metadata.zarr_format == 3 else ".zarray"
+        if store.absent and location.read(description) is None:
+            raise NotFoundError(
+                f"{location} has vanished, or a worker cannot see it. Restore it where every "
+                "worker reaches it by that path, and run again."
+            )
+        if self.metadata.shards is None:
             log.absent_chunks += len(store.absent)
+        elif values.size:
+            log.absent_chunks += absent_in_shards(location, self.metadata, box, values)
         return self.packing.decode(values)
 
 

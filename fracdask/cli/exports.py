@@ -1,0 +1,43 @@
+"""The files that a command exports. The store lists them until all are written."""
+
+import json
+from collections.abc import Sequence
+
+import xarray as xr
+
+from fracdask.cli.job_file import JobFile
+from fracdask.design.files import file_and_part
+from fracdask.errors import InputError
+from fracdask.exporting.files import check_export, export, refuse_input
+from fracdask.io.layout import EXPORTS, read_json
+from fracdask.io.location import Location
+
+
+class Exports:
+    """Checked before the job runs."""
+
+    def __init__(self, job: JobFile, targets: Sequence[Location]) -> None:
+        self.files = {name: Location(path).url for name, path in job.run.export.items()}
+        self.store = Location(job.run.out, job.run.storage_options)
+        if len(set(self.files.values())) < len(self.files):
+            raise InputError("Two variables are exported to one file. Give each its own.")
+        # What an interrupted command has written is its own to replace.
+        begun = read_json(self.store, EXPORTS).values() if self.files else ()
+        for variable, path in job.run.export.items():
+            refuse_input(path, [*targets, *_small_inputs(job)])
+            check_export(variable, path, job.run.overwrite or self.files[variable] in begun)
+
+    def write(self, result: xr.Dataset | xr.DataArray) -> None:
+        if not self.files:
+            return
+        self.store.write(EXPORTS, json.dumps(self.files).encode())
+        whole = result.to_dataset() if isinstance(result, xr.DataArray) else result
+        for variable, path in self.files.items():
+            export(whole, variable, path, overwrite=True)
+        self.store.remove(EXPORTS)
+
+
+def _small_inputs(job: JobFile) -> list[Location]:
+    design, model = job.design, job.model
+    given = design.matrix, design.nuisance, design.sample_weight, design.runs, model.groups
+    return [Location(file_and_part(text)[0]) for text in given if isinstance(text, str)]
