@@ -189,7 +189,7 @@ def _prepared_as_fitted(targets: Targets, model: Model) -> Targets:
     if not model.result.attrs.get("zscore_runs") or targets.zscore_runs is not None:
         return targets
     runs = model.design.runs
-    if runs is None and not targets.parts:
+    if runs is None and not (targets.parts or targets.is_list):
         raise InputError(
             "The fit's targets were z-scored by run, so these must be too, but their runs are "
             "unknown. Give the design `runs`, give the targets as a list of runs, or open them "

@@ -101,3 +101,13 @@ def test_a_narrow_copy_of_a_column_takes_it_out(rng):
     assert Design(matrix, nuisance=copy).rank == 2
     frame = pd.DataFrame(matrix).assign(copy=copy)
     assert Design(frame).rank == Design(frame, penalty_weights={"copy": 0}).rank == 3
+
+
+@pytest.mark.parametrize("power", [30, 57, 100])
+def test_the_lasso_reaches_every_column_at_any_ratio(rng, power):
+    matrix = graded(rng, "full", 2.0**power)
+    units = matrix.std(axis=0)
+    y = targets_for(rng, matrix / units, 1, 0.1)[:, 0]
+    coef = fit(matrix, y, fractions=[0.5, 1], penalty="lasso").coef.values[:, 0]
+    assert_close(coef[1] * units, exact_ridge(matrix, y, 0) * units, 1e-8)
+    assert np.abs(coef[0]).sum() == pytest.approx(np.abs(coef[1]).sum() / 2)

@@ -163,3 +163,40 @@ def test_samples_of_weight_0_do_not_move_the_folds():
     weighted = fit_cv(Design(X, sample_weight=counted), Y)
     assert_same_values(weighted, fit_cv(X[counted], Y[counted]))
     assert_same_values(fit(Design(X, sample_weight=counted), Y), fit(X[counted], Y[counted]))
+
+
+@pytest.mark.parametrize("shared", [0, 1])
+def test_conditions_that_each_run_has_for_itself_are_cut_within_runs(rng, shared):
+    blocks, runs = (np.arange(200)[:, None] // 10 % 4 == [1, 3]), np.arange(800) // 200
+    matrix = np.hstack([block_diag(*[blocks] * 4), rng.normal(size=(800, shared))])
+    values = matrix[:, :8] @ rng.normal(3, 1, (8, 50)) + rng.normal(size=(800, 50))
+    best = fit_cv(Design(matrix, nuisance=drift(runs)), values)
+    assert best.attrs["folds"] == "5, contiguous within each run"
+    assert best.best_fraction.min() > 0.9
+    with pytest.raises(InputError, match="No fold can choose"):
+        fit_cv(Design(matrix, nuisance=drift(runs)), values, groups=runs)
+
+
+@pytest.mark.parametrize("kind", ["sum_codes", "genotype", "exposure"])
+def test_other_sorted_columns_are_spread_too(rng, kind):
+    matrix = {
+        "sum_codes": np.vstack([np.eye(4), -np.ones(4)]).repeat(10, axis=0),
+        "genotype": np.repeat([0, 1, 2], [40, 8, 2])[:, None],
+        "exposure": np.append(np.zeros(43), rng.uniform(1, 2, 7))[:, None],
+    }[kind]
+    values = matrix @ rng.normal(0, 5, (matrix.shape[1], 99)) + rng.normal(size=(50, 99))
+    assert fit_cv(matrix, values).best_fraction.median() > 0.9
+
+
+@pytest.mark.parametrize("cosines", [8, 14])
+def test_a_cosine_drift_that_folds_cut_does_not_swamp_the_scores(rng, cosines):
+    one_run = np.cos(np.pi * np.outer(np.arange(200) + 0.5, range(cosines)) / 200)
+    design = Design(rng.normal(size=(1600, 8)), nuisance=block_diag(*[one_run] * 8))
+    values = design.to_frame().to_numpy() @ rng.normal(size=(8, 50)) + rng.normal(size=(1600, 50))
+    best = fit_cv(design, values, fractions=[0.5, 1])
+    assert 0.85 < -best.cv_score.sel(fraction=1).median() < 1.1
+    assert (best.best_fraction == 1).all()
+
+
+def test_four_samples_make_four_folds():
+    assert fit_cv(X[:4, 0], Y[:4]).attrs["folds"] == "4, contiguous"

@@ -86,6 +86,7 @@ def test_score_standardises_targets_as_the_fit_did(tmp_path):
     expected = score(best, X, standardised)
     assert_same_values(score(best, Design(X, runs=GROUPS), raw), expected)
     assert_same_values(score(best, X, np.split(raw, 3)), expected)
+    assert_same_values(score(best, X, [raw]), score(best, X, open_targets(raw, zscore_runs=True)))
     with_drift = Design(X, nuisance=drift(GROUPS))
     assert_same_values(score(best, with_drift, raw), score(best, with_drift, standardised))
     with pytest.raises(InputError, match="z-scored by run.*`runs`"):

@@ -105,7 +105,9 @@ class ModelSection(Section):
     penalty: str = "ridge"
     keep: str = "coef"
     missing: str = "flag"
-    cv: int | str | list[tuple[list[int], list[int]]] | None = None
+    cv: int | str | list[tuple[list[int], list[int]]] | None = Field(
+        default=None, union_mode="left_to_right"
+    )
     groups: Place | list[int | str] | None = None
     shuffle_seed: int | None = None
     scoring: str | None = None

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from fracdask.design.indicators import Indicators
+from fracdask.design.reach import in_use
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.factors import Problem
@@ -29,23 +30,40 @@ def assign_folds(
 ) -> Assignment:
     """Whole runs if there are enough, and otherwise contiguous or shuffled samples."""
     counted = np.flatnonzero(problem.weights)
-    if not 2 <= (DEFAULT_FOLDS if count is None else count) <= len(counted):
+    if count is not None and not 2 <= count <= len(counted):
         raise InputError(
-            f"cv asks for {DEFAULT_FOLDS if count is None else count} folds, but there are "
-            f"{len(counted)} samples. Give 2 to {len(counted)}."
+            f"cv asks for {count} folds, but there are {len(counted)} samples. Give 2 to "
+            f"{len(counted)}."
         )
     if seed is not None:
         counted = np.random.default_rng(seed).permutation(counted)
     indicators = Indicators.of(problem, counted)
     found = None if runs is None or seed is not None else _of_runs(count, runs[counted], indicators)
     if found is None:
-        count = count or DEFAULT_FOLDS
+        count = count or min(DEFAULT_FOLDS, len(counted))
         fold_of, by_level = _balanced(count, np.arange(len(counted)), indicators)
         kind = "contiguous" if seed is None else f"shuffled with seed {seed}"
         found = Assignment(fold_of, f"{count}, {kind}" + (" within each level" if by_level else ""))
-    # A sample of weight 0 goes with the one before it, so that folds stay in one piece.
-    fold_of = pd.Series(found.fold_of, counted).reindex(range(len(problem.weights)))
-    return found._replace(fold_of=fold_of.ffill().bfill().to_numpy(np.int64))
+    return found._replace(fold_of=_of_all(found.fold_of, counted, problem))
+
+
+def folds_across(count: int | None, problem: Problem, runs: Array | None) -> Iterator[Assignment]:
+    """Other contiguous folds, for columns that the usual ones hold out whole."""
+    counted = np.flatnonzero(problem.weights)
+    count = count or min(DEFAULT_FOLDS, len(counted))
+    used = np.zeros(len(problem.weights), bool)
+    for part in in_use(problem):
+        used |= part.any(axis=1)
+    for strata, name in ((runs, "each run"), (used, "the used and the unused rows")):
+        if strata is not None:
+            fold_of = _of_all(_cut_each(strata[counted], count), counted, problem)
+            yield Assignment(fold_of, f"{count}, contiguous within {name}")
+
+
+def _of_all(fold_of: Array, counted: Array, problem: Problem) -> Array:
+    """A sample of weight 0 goes with the one before it, so that folds stay in one piece."""
+    known = pd.Series(fold_of, counted).reindex(range(len(problem.weights)))
+    return known.ffill().bfill().to_numpy(np.int64)
 
 
 def _of_runs(count: int | None, runs: Array, indicators: Indicators) -> Assignment | None:

@@ -1,4 +1,4 @@
-"""The levels of a design: its columns that take only two values, and the rows that have none."""
+"""The levels of a design: the rarer values of its coded columns, and the rows that have none."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,26 +20,26 @@ class Indicators:
     matrix: Array
     rows: Array  # the samples that count, in the order in which they are cut
     columns: Array
-    marks: Array  # each column's rarer value
+    marks: Array  # the value of each of those columns that marks its level
     are_factors: bool  # as a formula's are known to be
 
     @classmethod
     def of(cls, problem: Problem, rows: Array) -> "Indicators":
         matrix, are_factors = problem.matrix, problem.constraints is not None
         probed = matrix[rows[:: max(1, len(rows) // PROBED_ROWS)]]
-        at_ends = (probed == probed.min(axis=0)) | (probed == probed.max(axis=0))
-        columns = np.flatnonzero(at_ends.all(axis=0))
+        columns = np.flatnonzero(_at_codes(probed, probed.min(0), probed.max(0)).any(0).all(0))
         lowest, highest = np.full((2, len(columns)), [[np.inf], [-np.inf]])
         for _, slab in _slabs(matrix, rows, columns):
             lowest = np.minimum(lowest, slab.min(axis=0))
             highest = np.maximum(highest, slab.max(axis=0))
-        lows, highs = np.zeros((2, len(columns)))
+        counts = np.zeros((3, len(columns)))
         for _, slab in _slabs(matrix, rows, columns):
-            lows += (slab == lowest).sum(axis=0)
-            highs += (slab == highest).sum(axis=0)
-        two = lows + highs == len(rows)
-        marks = np.where(highs <= lows, highest, lowest)
-        return cls(matrix, rows, columns[two], marks[two], are_factors)
+            counts += _at_codes(slab, lowest, highest).sum(axis=1)
+        is_level = (counts > 0) & (counts.sum(axis=0) == len(rows))
+        is_level[counts.argmax(axis=0), np.arange(len(columns))] = False
+        column, code = np.nonzero(is_level.T)
+        marks = _codes(lowest, highest)[code, column]
+        return cls(matrix, rows, columns[column], marks, are_factors)
 
     def _levels(self) -> Iterator[tuple[slice, Array]]:
         for place, slab in _slabs(self.matrix, self.rows, self.columns):
@@ -61,6 +61,17 @@ class Indicators:
             return sparse.csc_array((len(self.rows), 0), dtype=np.int64)
         parts = [sparse.csr_array(levels[:, chosen]) for _, levels in self._levels()]
         return sparse.vstack(parts, "csc", np.int64)
+
+
+def _codes(lowest: Array, highest: Array) -> Array:
+    """Dummy codes have the two ends, and sum codes or genotypes the middle too."""
+    lowest, highest = lowest.astype(np.float64), highest.astype(np.float64)
+    return np.array([lowest, (lowest + highest) / 2, highest])
+
+
+def _at_codes(values: Array, lowest: Array, highest: Array) -> Array:
+    """(code, sample, column)."""
+    return np.asarray(values == _codes(lowest, highest)[:, None])
 
 
 def _slabs(matrix: Array, rows: Array, columns: Array) -> Iterator[tuple[slice, Array]]:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fracdask.design.folds import assign_folds
+from fracdask.design.folds import assign_folds, folds_across
+from fracdask.design.reach import are_blind, are_spread
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.factors import Problem
@@ -17,7 +18,6 @@ from fracdask.numerics.scoring import MSE
 
 CLOSED_FORMS = {"loo": "leave one out", "gcv": "generalised cross-validation"}
 MOST_FOLDS = 10_000
-COLUMNS_AT_ONCE = 16
 
 
 class Splits(NamedTuple):
@@ -58,8 +58,15 @@ def checked_splits(
     listed = [_checked(split, k, problem.weights, scoring) for k, split in enumerate(listed)]
     if codes is not None and not is_count:
         _refuse_cut_groups(listed, np.asarray(groups), codes, problem.weights, type(cv).__name__)
-    _refuse_blind_folds(listed, problem)
-    return Splits("folds", listed, description)
+    if not are_blind(listed, problem):
+        return Splits("folds", listed, description)
+    if is_count and codes is None and (across := _second_try(cv, problem, runs)):
+        return across
+    raise InputError(
+        "No fold can choose a penalty: the columns that its test rows use are zero, or constant, "
+        'in its training rows, as with a column for each trial or each group. Use cv="gcv", or '
+        "folds that cut across those columns, such as shuffled ones (`shuffle_seed`)."
+    )
 
 
 def _check_seed(seed: Any, is_count: bool) -> None:
@@ -163,28 +170,13 @@ def _refuse_cut_groups(
             )
 
 
-def _refuse_blind_folds(splits: Sequence[Split], problem: Problem) -> None:
-    """With a column for each trial, a fold knows nothing of the trials that it holds out."""
-    counted, penalised = problem.weights > 0, np.flatnonzero(problem.penalty_weights)
-    sharing: list[int] = []  # for each column that varies, the folds with it in both their sets
-    for first in range(0, len(penalised), COLUMNS_AT_ONCE):
-        values = problem.matrix[:, penalised[first : first + COLUMNS_AT_ONCE]]
-        usual = np.partition(values[counted], counted.sum() // 2, axis=0)[counted.sum() // 2]
-        active = (values != usual) & counted[:, None]
-        active = active[:, active.any(axis=0)]
-        folds = np.zeros(active.shape[1], int)
-        for train, test in splits:
-            folds += active[train].any(axis=0) & active[test].any(axis=0)
-            if folds.max(initial=0) >= min(3, len(splits)):
-                return
-        sharing.extend(folds)
-    # A trial's response may reach over the end of a fold.
-    if sharing and np.count_nonzero(sharing) < len(sharing) / 2:
-        raise InputError(
-            "No fold can choose a penalty: the columns that its test rows use are zero, or "
-            "constant, in its training rows, as with a column for each trial or each group. Use "
-            'cv="gcv", folds that cut across those columns, or one column for each condition.'
-        )
+def _second_try(count: int | None, problem: Problem, runs: Array | None) -> Splits | None:
+    """Folds that cut across the columns, as across conditions that each run has for itself."""
+    for fold_of, description in folds_across(count, problem, runs):
+        splits = list(_held_out_in_turn(fold_of))
+        if are_spread(splits, problem):
+            return Splits("folds", splits, description)
+    return None
 
 
 def _checked(split: Any, k: int, weights: Array, scoring: str) -> Split:

@@ -53,7 +53,7 @@ def open_targets(
     else:
         listed = [annotations] if isinstance(annotations, str) else annotations
         opened = [Opener(variable, listed, storage_options).open(item) for item in _items(source)]
-        targets = Targets(*opened[0], sample_dim)
+        targets = Targets(*opened[0], sample_dim, is_list=_is_list(source))
         if len(opened) > 1:
             targets = Targets(*joined(opened, targets.named_sample_axis()), parts=opened)
     given: dict[str, Any] = {
@@ -65,12 +65,15 @@ def open_targets(
     return replace(targets, **{name: value for name, value in given.items() if value is not None})
 
 
+def _is_list(source: Any) -> bool:
+    """Of sources, and not of numbers."""
+    if not isinstance(source, list | tuple) or not source:
+        return False
+    return not isinstance(source[0], list | tuple | int | float | np.number)
+
+
 def _items(source: Any) -> list[Any]:
-    if (
-        isinstance(source, list | tuple)
-        and source
-        and not isinstance(source[0], list | tuple | int | float | np.number)
-    ):
+    if _is_list(source):
         paths = [os.fspath(item) for item in source if isinstance(item, str | os.PathLike)]
         if paths == sorted(paths) != sorted(paths, key=_counting_order):
             warnings.warn(

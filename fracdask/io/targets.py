@@ -60,6 +60,7 @@ class Targets:
     zscore_runs: Any = None
     sample_id: SampleId = None
     parts: Sequence[tuple[Source, Axes]] = ()  # the items of a list
+    is_list: bool = False  # even of one item
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biuf":

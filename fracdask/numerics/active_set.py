@@ -18,7 +18,8 @@ ZERO = 1e-13
 SMALLEST_PIVOT = 1e-11
 WEAK_PIVOT = 1e-4
 STEPS_PER_UNKNOWN = 60
-# Least squares is approached by decades, down to this share of the first alpha.
+# Least squares is approached by decades, down to this share of the alpha at which the most
+# penalised coefficient could enter.
 LAST_DECADE = 13
 LENGTH_TOLERANCE = 1e-11
 
@@ -241,9 +242,10 @@ def solve_paths(
             size = max(size, abs(own[j]))
             top = max(top, 1 / weights[j] if weights[j] > 0 else 0.0)
         top, ok, whole = top * size, True, 0.0
+        end = size / weights.max() * 10.0**-LAST_DECADE if top else 0.0
         if len(fractions):
             start(system, constraints, first, first_inverse, state)
-            last = _least_squares(system, own, weights, top, size, state)
+            last = _least_squares(system, own, weights, top, size, state, end)
             length, slope = _length_and_slope(weights, state)
             ok, whole = not np.isnan(last), length + last * slope
             for f in range(len(fractions)):
@@ -262,8 +264,8 @@ def solve_paths(
                     system, own, weights, goal, whole, min(alpha, top), size, state
                 )
                 ok &= not np.isnan(alpha)
-            elif alphas[t, f] < top * 10.0**-LAST_DECADE:
-                last = _least_squares(system, own, weights, min(alpha, top), size, state, top)
+            elif alphas[t, f] < end:
+                last = _least_squares(system, own, weights, min(alpha, top), size, state, end)
                 _length_and_slope(weights, state)
                 ok, ahead, alpha = ok and not np.isnan(last), last - alphas[t, f], last
             else:
@@ -283,10 +285,9 @@ def _least_squares(
     alpha: float,
     size: float,
     state: State,
-    top: float = 0.0,
+    end: float,
 ) -> float:
     """Descend to the path's last piece, and return an alpha on it, or NaN on failure."""
-    end = max(top, alpha) * 10.0**-LAST_DECADE
     while True:
         alpha = max(alpha / 10, end)
         if not minimise(system, linear, weights, alpha, size, state):
@@ -333,5 +334,5 @@ def _reach(
         if max(low, alpha / 10) < newton < high:
             alpha = newton
         else:
-            alpha = 2 * alpha if high == np.inf else (low + high) / 2
+            alpha = 2 * alpha if high == np.inf else (low + high) / 2 if low else high / 10
     return np.nan

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -27,6 +27,7 @@ UNSEEN_CUTOFF = 1e-8
 # Nuisance is only extrapolated if its estimate adds this many samples' noise to the test rows.
 # It is not a round number, which a ratio of two counts could equal but for rounding.
 EXTRAPOLATION_LIMIT = 7.07
+WILD = 1e6
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,10 @@ def _factor_fold(
     fitted, rows, from_sums, projector = _train(problem, train, sums)
     lasso = LassoSystem.of(problem.subset(train)) if for_lasso else None
     tested = problem.subset(test).weighted()
-    confounds, remainder = fitted.confounds.evaluate(tested)
+    trusted = _without_wild(fitted.confounds, tested)
+    confounds, remainder = trusted.evaluate(tested)
     basis = fitted.coef_map @ remainder.T if lasso is None else (remainder / lasso.lengths).T
-    unseen = unknown_nuisance(problem, fitted.confounds, tested, confounds)
+    unseen = unknown_nuisance(problem, trusted, tested, confounds)
     if unseen.size:
         confounds -= unseen @ (unseen.T @ confounds)
         basis -= (basis @ unseen) @ unseen.T
@@ -161,6 +163,12 @@ def _train(problem: Problem, train: Array, sums: Rows | None) -> tuple[Factors, 
     return fitted, train, False, whole_basis(fitted)
 
 
+def _without_wild(confounds: Confounds, tested: Rows) -> Confounds:
+    """Directions that grow too much to be projected out again without rounding count as unseen."""
+    growth = column_lengths(confounds.centred_nuisance(tested) @ confounds.directions)
+    return replace(confounds, directions=confounds.directions * (growth < WILD * confounds.values))
+
+
 def unknown_nuisance(problem: Problem, confounds: Confounds, tested: Rows, basis: Array) -> Array:
     """A basis (test, u) of the nuisance that the training rows cannot see, or only extrapolate.
 
@@ -175,7 +183,7 @@ def unknown_nuisance(problem: Problem, confounds: Confounds, tested: Rows, basis
     assert unseen is not None
     left, values, _ = np.linalg.svd(basis - unseen @ (unseen.T @ basis), full_matrices=False)
     usual = max(1.0, tested.ones @ tested.ones / confounds.total_weight)
-    return np.hstack([unseen, left[:, values**2 > EXTRAPOLATION_LIMIT * usual]])
+    return np.linalg.qr(np.hstack([unseen, left[:, values**2 > EXTRAPOLATION_LIMIT * usual]]))[0]
 
 
 def _untie(rates: Array, basis: Array, projector: Array, mean: Array | None) -> None:
