@@ -14,15 +14,9 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from fracdask.cli.bounded_yaml import load_yaml
 from fracdask.errors import InputError
-from fracdask.tables.reading import reading
-
-LARGEST_BYTES = 2**20
-DEEPEST_NESTING = 20
-MOST_VALUES = 200_000
 
 
 def _beside_job_file(text: str, info: ValidationInfo) -> str:
@@ -231,36 +225,4 @@ def _place_sample_id(text: str, document: dict[str, dict[str, Any]]) -> None:
 
 def load_job_file(path: Path) -> JobFile:
     """Relative paths in the file start from its own folder."""
-    with reading(path):
-        if path.stat().st_size > LARGEST_BYTES:
-            raise InputError(
-                f"{path} is over the 1 MiB limit for a job file. Put long lists in files."
-            )
-        yaml = YAML(typ="safe", pure=True)
-        yaml.max_depth = DEEPEST_NESTING
-        try:
-            document = yaml.load(path.read_bytes())
-        except YAMLError as error:
-            raise InputError(f"{path} is not valid YAML: {_without_values(error)}.") from None
-    _check_expanded_size(document, path)
-    return _validated(document, str(path), path.resolve().parent)
-
-
-def _without_values(error: YAMLError) -> str:
-    """The library quotes the offending line, which may hold a credential."""
-    if not isinstance(error, MarkedYAMLError):
-        return "it is not UTF-8 text"
-    problem = str(error.problem).partition(" with value")[0]
-    return problem + (f", at line {error.problem_mark.line + 1}" if error.problem_mark else "")
-
-
-def _check_expanded_size(document: Any, path: Path) -> None:
-    """Aliases let a small file stand for a huge or endless one."""
-    waiting, seen = [document], 0
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node, dict | list):
-            waiting.extend(node.values() if isinstance(node, dict) else node)
-            seen += len(node)
-        if seen > MOST_VALUES:
-            raise InputError(f"{path} expands to over {MOST_VALUES:,} values. Check its aliases.")
+    return _validated(load_yaml(path), str(path), path.resolve().parent)

@@ -3,6 +3,7 @@
 import difflib
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -23,7 +24,9 @@ from fracdask.tables.frames import numpy_dtypes
 from fracdask.tables.reading import Wanted
 
 MOST_COLUMNS = 20_000
-DATE = r"(?:\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})(?:[T ][\d:.+\-Z]+)?"
+# Constraining a term takes time by the cube of its columns, and memory by their square.
+MOST_COLUMNS_OF_A_TERM = 10_000
+DATE = re.compile(r"(?:\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})(?:[T ][\d:.+\-Z]+)?")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Encoding:
 
     @classmethod
     def learn(cls, formula: Formula, table: pd.DataFrame, props: Any, weights: Array) -> "Encoding":
+        _check_width(len(formula.terms), MOST_COLUMNS, "The formula")
         covariates = {c.name: c for term in formula.terms for c in term}
         levels, means = {}, {}
         for name, covariate in covariates.items():
@@ -49,12 +53,10 @@ class Encoding:
                 mean = float(np.average(numeric_values(table, covariate), weights=weights))
                 means[name] = mean if formula.intercept else 0.0
         terms = [[covariate.name for covariate in term] for term in formula.terms]
-        count = sum(math.prod(len(levels.get(name, [""])) for name in term) for term in terms)
-        if count > MOST_COLUMNS:
-            raise InputError(
-                f"The formula gives {count:,} columns, over the limit of {MOST_COLUMNS:,}. "
-                "Is one of its factors an ID?"
-            )
+        counts = [math.prod(len(levels.get(name, [""])) for name in term) for term in terms]
+        _check_width(sum(counts), MOST_COLUMNS, "The formula")
+        for term, count in zip(terms, counts, strict=True):
+            _check_width(count, MOST_COLUMNS_OF_A_TERM, f"The term {':'.join(term)}")
         given = _checked_props(props or {}, levels, covariates, terms)
         named = {name: list(covariate) for name, covariate in covariates.items()}
         return cls(named, terms, levels, means, given, formula.intercept)
@@ -154,6 +156,21 @@ class Encoding:
         return Constraints(members, terms, indicators, fixed) if rows else None
 
 
+def _check_width(columns: int, limit: int, what: str) -> None:
+    if columns > limit:
+        raise InputError(
+            f"{what} gives {columns:,} columns, over the limit of {limit:,}. Is one of its factors "
+            "an ID? Leave that out, or give the design as a matrix."
+        )
+
+
+def _distinct(column: pd.Series) -> Any:
+    """Counted first, because spelling and sorting a million IDs takes seconds."""
+    values = column.unique()
+    _check_width(len(values), MOST_COLUMNS, f"Column {column.name!r}")
+    return values
+
+
 def _column(table: pd.DataFrame, covariate: Covariate) -> pd.Series:
     name = covariate.column
     if name not in table.columns:
@@ -202,7 +219,7 @@ def _is_plain_number(level: str) -> bool:
 def _levels(column: pd.Series, explicit: bool) -> list[str]:
     """4, 4.0 and "4" are one level, whichever way a file was read."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return [spelled(level) for level in column.cat.remove_unused_categories().cat.categories]
+        return [spelled(level) for level in _distinct(column).sort_values()]
     if column.dtype.kind == "c":
         raise InputError(f"Column {column.name!r} is complex. Give real numbers.")
     if not explicit and _holds_dates(column):
@@ -210,12 +227,12 @@ def _levels(column: pd.Series, explicit: bool) -> list[str]:
             f"Column {column.name!r} holds dates. Convert it to numbers, or write C({column.name})."
         )
     if column.dtype.kind in "mM":
-        return [str(level) for level in sorted(column.unique())]
+        return [str(level) for level in sorted(_distinct(column))]
     if column.dtype.kind in "iuf":
-        return [spelled(level) for level in sorted(column.unique())]
+        return [spelled(level) for level in sorted(_distinct(column))]
     if not explicit:
         _refuse_text_among_numbers(column)
-    levels = list(dict.fromkeys(spelled(level) for level in sorted(column.unique(), key=str)))
+    levels = list(dict.fromkeys(spelled(level) for level in sorted(_distinct(column), key=str)))
     _refuse_look_alikes(levels, column.name)
     return levels
 
@@ -223,7 +240,7 @@ def _levels(column: pd.Series, explicit: bool) -> list[str]:
 def _holds_dates(column: pd.Series) -> bool:
     if column.dtype.kind in "mM" or is_dates(column):
         return True
-    return bool(pd.Series(column.unique()).astype(str).str.fullmatch(DATE).all())
+    return all(DATE.fullmatch(str(value)) for value in column.unique())
 
 
 def _refuse_text_among_numbers(column: pd.Series) -> None:

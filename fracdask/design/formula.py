@@ -21,6 +21,8 @@ TRANSFORMS: dict[str, Callable[[Array], Array]] = {
 }
 AS_FACTOR = ("C", "factor", "as.factor")
 LONGEST_FORMULA, DEEPEST_NESTING, MOST_TERMS = 100_000, 20, 10_000
+MOST_NAMES = 200_000  # in all the terms that are built on the way
+OPENING_BRACKET = re.compile(r"\s*\(")
 NAME = r"`[^`]+`|(?:[^\W\d]|\.(?=\w))[\w.]*"
 TOKEN = re.compile(
     rf"\s*(?:(?P<call>{NAME})\(\s*(?P<argument>{NAME})\s*\)|(?P<name>{NAME})|(?P<sign>[-+*:()~.]|\d+))"
@@ -90,7 +92,7 @@ def _tokens(text: str) -> list[Covariate | str]:
     position, end = 0, len(text.rstrip())
     while position < end:
         found = TOKEN.match(text, position)
-        called = found and found["name"] and text[found.end() :].lstrip().startswith("(")
+        called = found and found["name"] and OPENING_BRACKET.match(text, found.end())
         if found is None or called or found["call"] not in (None, *TRANSFORMS, *AS_FACTOR):
             raise InputError(
                 f"The formula cannot be read at {text[position : position + 30].strip()!r}. It may "
@@ -111,6 +113,23 @@ class _Parser:
     def __init__(self, text: str, tokens: list[Covariate | str], others: list[Covariate]) -> None:
         self.text, self.tokens, self.others = text, tokens[::-1], others
         self.seen: dict[Covariate, int] = {}
+        self.names = 0
+
+    def spend(self, names: int) -> None:
+        self.names += names
+        if self.names > MOST_NAMES:
+            raise InputError(
+                f"The formula expands to more than {MOST_NAMES:,} names in all its terms. Use "
+                "fewer interactions, or give the design as a matrix."
+            )
+
+    def crossed(self, first: dict[Term, None], second: dict[Term, None]) -> dict[Term, None]:
+        if len(first) * len(second) > MOST_TERMS:
+            raise InputError(
+                f"The formula expands to more than {MOST_TERMS:,} terms. Use fewer interactions."
+            )
+        self.spend(len(first) * sum(map(len, second)) + len(second) * sum(map(len, first)))
+        return {one | other: None for one in first for other in second}
 
     def ordered(self, term: Term) -> tuple[Covariate, ...]:
         return tuple(sorted(term, key=self.seen.__getitem__))
@@ -131,11 +150,11 @@ class _Parser:
         sign = self.take("-") or "+"
         while sign:
             more = {ONE: None} if (zero := self.take("0")) else self.product(depth)
-            terms = (
-                terms | more
-                if sign == "+" and not zero
-                else {t: None for t in terms if t not in more}
-            )
+            if sign == "+" and not zero:
+                terms |= more
+            else:
+                for term in more:
+                    terms.pop(term, None)
             sign = self.take("+", "-") or ""
         return terms
 
@@ -143,13 +162,13 @@ class _Parser:
         terms = self.interaction(depth)
         while self.take("*"):
             more = self.interaction(depth)
-            terms = terms | more | _crossed(terms, more)
+            terms = terms | more | self.crossed(terms, more)
         return terms
 
     def interaction(self, depth: int) -> dict[Term, None]:
         terms = self.atom(depth)
         while self.take(":"):
-            terms = _crossed(terms, self.atom(depth))
+            terms = self.crossed(terms, self.atom(depth))
         return terms
 
     def atom(self, depth: int) -> dict[Term, None]:
@@ -169,14 +188,7 @@ class _Parser:
             self.tokens.pop()
         else:
             raise self.unexpected()
+        self.spend(len(covariates))
         for covariate in covariates:
             self.seen.setdefault(covariate, len(self.seen))
         return {frozenset([covariate]): None for covariate in covariates}
-
-
-def _crossed(first: dict[Term, None], second: dict[Term, None]) -> dict[Term, None]:
-    if len(first) * len(second) > MOST_TERMS:
-        raise InputError(
-            f"The formula expands to more than {MOST_TERMS:,} terms. Use fewer interactions."
-        )
-    return {one | other: None for one in first for other in second}

@@ -22,16 +22,17 @@ _spare_pages: list[Array] = []
 def write_durably(path: Path, parts: Sequence[bytes | memoryview], exclusive: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path if exclusive else path.with_name(f"{path.name}.{uuid4().hex}{PARTIAL}")
-    with open(draft, "xb", buffering=0) as file:
-        try:
+    file = open(draft, "xb", buffering=0)  # noqa: SIM115 (another run's file must not be removed)
+    try:
+        with file:  # Windows cannot remove an open file, and NFS may fail only on closing
             for part in parts:
                 data = np.frombuffer(part, np.uint8)
                 _write_all(file, data if file.tell() else _write_past_cache(file, data))
             os.fsync(file.fileno())
-        except OSError:
-            draft.unlink(missing_ok=True)
-            raise
-    os.replace(draft, path)
+        os.replace(draft, path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
 
 
 def _write_all(file: FileIO, data: Array) -> None:

@@ -19,6 +19,7 @@ from fracdask.io.location import Location
 FOLDER = "_fracdask/leases"
 HEARTBEAT_SECONDS = 5.0
 SILENT_BEATS = 4
+SIGNING_SECONDS = 0.5
 
 _tokens_in_use: set[str] = set()
 
@@ -96,17 +97,19 @@ def _host() -> str:
 
 
 def _holder(location: Location, number: int) -> dict[str, Any]:
-    data = location.read(f"{FOLDER}/{number}")
-    with suppress(ValueError):  # a run that was killed while signing leaves an empty file
-        return {} if data is None else dict(json.loads(data.tobytes()))
+    """A lease that is being signed may be empty for a moment. A kill can leave it so for good."""
+    for pause in (SIGNING_SECONDS, 0):
+        data = location.read(f"{FOLDER}/{number}")
+        with suppress(ValueError):
+            return {} if data is None else dict(json.loads(data.tobytes()))
+        sleep(pause)
     return {}
 
 
 def _is_alive(location: Location, number: int) -> bool:
     holder = _holder(location, number)
     if not holder:
-        sleep(0.5)
-        return bool(_holder(location, number))
+        return False
     if holder["host"] == _host():
         if holder["pid"] == os.getpid():
             return holder["token"] in _tokens_in_use

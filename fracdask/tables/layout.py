@@ -3,7 +3,8 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -28,6 +29,25 @@ def split(line: str, separator: str) -> list[str]:
     text = line.strip() if separator == " " else line.rstrip("\r\n")
     cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
+
+
+def _width(line: str, separator: str) -> int:
+    """By the wrong separator, a line of a wide table is one cell that is too long to be read."""
+    try:
+        return len(split(line, separator)) if separator in line else 1
+    except csv.Error:
+        return 1
+
+
+def opening_lines(lines: Iterable[str], count: int) -> list[str]:
+    """Each is looked at as it comes, so that a file of huge cells is refused at its first."""
+    opening, limit = [], csv.field_size_limit()
+    for line in islice(lines, count):
+        opening.append(line)
+        stretches = (line[start : start + limit] for start in range(0, len(line) - limit, limit))
+        if any(not any(mark in stretch for mark in SEPARATORS) for stretch in stretches):
+            raise csv.Error(f"it has a cell of {limit:,} characters or more")
+    return opening
 
 
 def find_layout(lines: Sequence[str], path: PurePath) -> Layout:
@@ -55,7 +75,7 @@ def find_layout(lines: Sequence[str], path: PurePath) -> Layout:
 def _separator(lines: list[str], path: PurePath) -> tuple[str, int]:
     """The first separator that splits most lines, past any titles, into equally many cells."""
     for separator in SEPARATORS:
-        widths = [len(split(line, separator)) for line in lines]
+        widths = [_width(line, separator) for line in lines]
         width, count = Counter(reversed(widths[len(widths) // 2 :])).most_common(1)[0]
         if width == 1 or count < len(widths) // 4:
             continue

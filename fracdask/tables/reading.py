@@ -1,7 +1,7 @@
 """Read a text table in pieces, with its numbers as numbers."""
 
 import csv
-import io
+import errno
 import re
 import zlib
 from collections.abc import Collection, Iterator
@@ -12,14 +12,13 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from fsspec.compression import compr
-from fsspec.utils import infer_compression
 
-from fracdask.errors import FracdaskError, InputError, NotFoundError
+from fracdask.errors import FracdaskError, InputError, NotFoundError, PassingError
 from fracdask.extras import require
 from fracdask.pairing.names import may_be_id
 from fracdask.tables.cells import TEXT, as_numbers, looks_numeric
-from fracdask.tables.layout import MISSING, Layout, find_layout, split
+from fracdask.tables.layout import MISSING, Layout, find_layout, opening_lines, split
+from fracdask.tables.lines import LONGEST_LINE, lines_of, too_long
 
 OPENING_LINES = 60
 CELLS_AT_ONCE = 500_000
@@ -65,6 +64,8 @@ def reading(path: object) -> Iterator[None]:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it again as CSV in UTF-8.") from None
     except (OSError, ValueError, EOFError, zlib.error, csv.Error) as error:
+        if getattr(error, "errno", None) == errno.ESTALE:
+            raise PassingError(f"{path} does not answer ({error}). Run again.") from None
         raise InputError(
             f"{path} cannot be read: {str(error).strip().rstrip('.')}. If it is truncated or "
             "damaged, copy or save it again."
@@ -72,9 +73,8 @@ def reading(path: object) -> Iterator[None]:
 
 
 def _opened(file: IO[bytes], where: str) -> tuple[Layout, Iterator[list[str]]]:
-    unpacked = compr[infer_compression(where)](file, mode="rb")
-    text = io.TextIOWrapper(unpacked, encoding="utf-8-sig")
-    opening = list(islice(text, OPENING_LINES))
+    text = lines_of(file, where)
+    opening = opening_lines(text, OPENING_LINES)
     layout = find_layout(opening, PurePath(where))
     return layout, _rows(chain(opening[layout.skipped :], text), layout, where)
 
@@ -108,8 +108,24 @@ def sheets(file: IO[bytes], where: str, as_text: Collection[str] = ()) -> Iterat
         raise InputError(f"{where} has a header but no rows.")
 
 
+def _records(lines: Iterator[str], separator: str, where: str) -> Iterator[list[str]]:
+    """Quotes let one row run over any number of lines."""
+    length = 0
+
+    def counted(line: str) -> str:
+        nonlocal length
+        length += len(line)
+        if length > LONGEST_LINE:
+            raise too_long(where)
+        return line
+
+    for row in csv.reader(map(counted, lines), delimiter=separator, skipinitialspace=True):
+        length = 0
+        yield row
+
+
 def _rows(lines: Iterator[str], layout: Layout, where: str) -> Iterator[list[str]]:
-    rows: Iterator[list[str]] = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
+    rows = _records(lines, layout.separator, where)
     if layout.separator == " ":
         rows = (split(line, " ") for line in lines)
     for number, row in enumerate(rows, layout.skipped + 1):

@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 import zarr
 from jobs import OPERATIONS, X, assert_finishes_as_undisturbed, store, values
+from neighbours import assert_replaces_only_itself
 from servers import KEY, SECRET, Minio, proxy, s3_options, serving
 
 from fracdask import FracdaskError, fit, fit_cv, open_result, predict
@@ -52,6 +53,27 @@ def test_s3_to_s3_with_resume_and_overwrite(s3, on_cluster, request, caplog):
     everything = f"{stored}{result!r}{result.attrs}{result.encoding}{caplog.text}"
     assert KEY not in everything
     assert SECRET not in everything
+
+
+@pytest.mark.parametrize("name", ["fit[1]", "fit*", "fit?"])
+def test_a_name_on_s3_is_no_pattern(s3, name):
+    assert_replaces_only_itself("s3://lab", name, s3.options)
+
+
+@pytest.mark.parametrize("name", ["fit[1]", "fit*", "fit?"])
+@pytest.mark.parametrize("protocol", ["memory", "file"])
+def test_a_name_elsewhere_is_no_pattern(tmp_path, protocol, name):
+    assert_replaces_only_itself(f"{protocol}://{tmp_path}", name, {})
+
+
+def test_brackets_where_a_host_could_be():
+    assert location.Location("memory://fit[1].zarr").read("zarr.json") is None
+
+
+@pytest.mark.parametrize("out", ["s3a://lab/y.zarr/fit", "S3://lab/y.zarr/fit/"])
+def test_out_never_lies_in_an_input_on_s3(s3, out):
+    with pytest.raises(FracdaskError, match="overlaps the input"):
+        fit(X, TARGETS, out=out, overwrite=True, storage_options=s3.options)
 
 
 def test_an_open_zarr_array_on_s3(s3):

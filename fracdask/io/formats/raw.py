@@ -1,6 +1,7 @@
 """An array that lies in one piece in a file, perhaps gzipped: .npy, NIfTI and CIFTI."""
 
 import gzip
+import io
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from fracdask.io.formats.packing import Packing
 from fracdask.io.location import Location
 from fracdask.io.source import Axes, Box, Source
 from fracdask.numerics.arrays import Array
+
+LONGEST_NPY_HEADER = 2**16
 
 
 @contextmanager
@@ -34,13 +37,13 @@ class RawSource(Source):
     ) -> None:
         self.locations, self.offset, self.shape, self.stored = (location,), offset, shape, dtype
         self.dtype, self.fortran, self.packing = dtype.newbyteorder("="), fortran, packing
-        self.sequential = location.name.lower().endswith(".gz")
+        self.sequential = location.name.lower().endswith(".gz") or not location.has_ranges
         # In a Fortran-ordered volume, consecutive targets lie far apart.
         self.mapped = location.is_local and not self.sequential and not (fortran and len(shape) > 2)
         slab = (*shape[:-1], 1) if fortran else (1, *shape[1:])
         self.chunks = (1,) * len(shape) if self.mapped else slab
         expected = offset + math.prod(shape) * dtype.itemsize
-        if not self.sequential and location.attempt(lambda fs, path: fs.size(path)) < expected:
+        if not self.sequential and location.size() < expected:
             raise self._truncated()
 
     @property
@@ -84,12 +87,14 @@ class RawSource(Source):
 
 def open_npy(location: Location) -> tuple[Source, Axes]:
     with unpacked(location) as file:
-        first = np.lib.format.read_magic(file) == (1, 0)
+        # NumPy would read a header of any length before refusing it.
+        start = io.BytesIO(file.read(LONGEST_NPY_HEADER))
+        first = np.lib.format.read_magic(start) == (1, 0)
         header = (
             np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
         )
-        shape, fortran, dtype = header(file)
-        offset = file.tell()
+        shape, fortran, dtype = header(start)
+        offset = start.tell()
     if dtype.kind not in "biuf":
         raise InputError(f"{location} holds values of type {dtype}. Save real numbers.")
     return RawSource(location, offset, shape, dtype, fortran, Packing()), Axes.plain(len(shape))

@@ -216,7 +216,7 @@ def _parent(node: Node) -> zarr.Group | None:
     try:
         parent = open_node(location.parent)
     except StoreError as error:
-        if type(error) is not StoreError:
+        if isinstance(error, PassingError | NotFoundError):
             raise
         return None  # the user may be allowed the array alone
     return parent if isinstance(parent, zarr.Group) else None
