@@ -28,13 +28,14 @@ def test_chunks_and_their_folders_are_synced_before_the_receipt(tmp_path, monkey
 
     monkeypatch.setattr(os, "fsync", synced)
     monkeypatch.setattr(os, "replace", named)
-    fit(X, targets, fractions=[0.5], out=out)
+    result = fit(X, targets, fractions=[0.5], out=out)
 
     assert done_blocks(out) == BLOCKS
     for receipt in out.glob("_fracdask/receipts/*/*"):
         before = events[: events.index(("named", receipt))]
-        chunks = [out / f"coef/c.0.0.{receipt.name}", out / f"r2/c.0.{receipt.name}"]
-        for chunk in chunks:
+        for name in ("coef", "r2"):
+            index = (receipt.name if dim == "target" else "0" for dim in result[name].dims)
+            chunk = out / name / ".".join(["c", *index])
             naming = before.index(("named", chunk))
             assert ("synced", chunk.stat().st_ino) in before[:naming]
             assert ("synced", chunk.parent.stat().st_ino) in before[naming:]

@@ -43,7 +43,7 @@ def test_single_files(sftp, tmp_path, name):
 
 
 def test_a_name_is_no_pattern(sftp):
-    assert_replaces_only_itself(sftp.url, "fit[1]", sftp.options)
+    assert_replaces_only_itself(f"{sftp.url}/lab", "fit[1]", sftp.options)
 
 
 def test_a_lost_connection_is_made_again(sftp, monkeypatch):

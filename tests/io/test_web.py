@@ -112,7 +112,7 @@ def test_labels_where_absent_keys_are_forbidden(tmp_path, zarr_format, consolida
 
 def test_a_forbidden_chunk_is_absent_only_if_the_server_hides_absence(tmp_path):
     zarr.open_array(store(tmp_path / "y.zarr", 3))[:, :CHUNK] = 0
-    with web(tmp_path, absent=403) as url, pytest.warns(FracdaskWarning, match="absent|missing"):
+    with web(tmp_path, absent=403) as url, pytest.warns(FracdaskWarning, match="fill value"):
         assert fit(X, f"{url}/y.zarr").attrs["absent_chunks"] == 1
     with (
         web(tmp_path, forbids=lambda path: path.name == "1") as url,
