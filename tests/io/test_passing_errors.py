@@ -5,6 +5,7 @@ No client of Google's or Azure's is made here: it might look for a metadata serv
 
 import errno
 import io
+import json
 import os
 from itertools import count
 from types import SimpleNamespace
@@ -34,7 +35,9 @@ def no_pauses(monkeypatch):
 
 def from_gcsfs(status):
     with pytest.raises(Exception) as raised:  # noqa: PT011 (each status has its own type)
-        validate_response(status, b'{"error": {"message": "No."}}', "lab/y.zarr")
+        validate_response(
+            status, json.dumps({"error": {"code": status, "message": "No."}}), "lab/y.zarr"
+        )
     return raised.value
 
 

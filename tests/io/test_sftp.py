@@ -9,6 +9,7 @@ from neighbours import assert_replaces_only_itself
 from sftp_server import PASSWORD, serving_sftp
 
 from fracdask import FracdaskError, fit
+from fracdask.engine import overlap
 from fracdask.io import location
 from fracdask.io.block_store import BlockStore
 
@@ -47,6 +48,7 @@ def test_a_name_is_no_pattern(sftp):
 
 
 def test_a_lost_connection_is_made_again(sftp, monkeypatch):
+    monkeypatch.setattr(overlap, "OUTAGE_SECONDS", 0)
     commit, commits = BlockStore.commit, count()
 
     def cut_off(*arguments):

@@ -18,6 +18,7 @@ from servers import serving
 from fracdask import FracdaskError, fit, open_result, open_targets
 from fracdask.errors import FracdaskWarning
 from fracdask.io import seekable
+from fracdask.io.location import Location
 
 pytestmark = pytest.mark.usefixtures("narrow_blocks")
 SERVERS = {
@@ -122,13 +123,15 @@ def test_a_forbidden_chunk_is_absent_only_if_the_server_hides_absence(tmp_path):
 
 
 def test_access_that_lapses_is_not_absence(tmp_path):
-    zarr.open_array(store(tmp_path / "y.zarr", 3))[:, :CHUNK] = 0
+    store(tmp_path / "y.zarr", 1)
     lapsed = False
     with web(tmp_path, absent=403, forbids=lambda _: lapsed) as url:
-        targets = open_targets(f"{url}/y.zarr")
+        targets = Location(f"{url}/y.zarr")
+        assert targets.read("c/0/9") is None
         lapsed = True
+        # A reader looks at the metadata again after each absent chunk.
         with pytest.raises(FracdaskError, match="refused"):
-            fit(X, targets)
+            targets.read("zarr.json")
 
 
 @pytest.mark.parametrize("name", ["typo.zarr", "typo.npy"])
