@@ -12,3 +12,4 @@ run:
     options:  # passed to dask_jobqueue.PBSCluster
       queue: batch
       walltime: "02:00:00"
+      shared_temp_directory: $HOME  # for the run's TLS keys; every node must see it

@@ -13,3 +13,4 @@ run:
     options:  # passed to dask_jobqueue.SLURMCluster
       queue: normal
       walltime: "04:00:00"
+      shared_temp_directory: $HOME  # for the run's TLS keys; every node must see it

@@ -1,9 +1,11 @@
 """Real servers on loopback, for the tests and the benchmarks."""
 
+import asyncio
 import http.client
 import os
 import random
 import socket
+import ssl
 import subprocess
 import time
 from contextlib import contextmanager, suppress
@@ -26,6 +28,24 @@ def wait_until(condition, seconds=90):
         time.sleep(0.005)
 
 
+def assert_refuses_strangers(address):
+    """A Dask server of the test's own admits no client that lacks its keys."""
+    import pytest
+    from distributed import Security
+    from distributed.comm import connect
+
+    other_keys = Security.temporary().get_connection_args("client")["ssl_context"]
+    no_keys = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for context in (other_keys, no_keys):
+        # The client accepts any server, so that it is the server that must refuse.
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    place = address.partition("://")[2]
+    for scheme, context in (("tcp", None), ("tls", other_keys), ("tls", no_keys)):
+        attempt = connect(f"{scheme}://{place}", timeout=1, ssl_context=context)
+        with pytest.raises(OSError):  # noqa: PT011
+            asyncio.run(asyncio.wait_for(attempt, 2))
+
+
 def s3_options(port):
     return {"key": KEY, "secret": SECRET, "endpoint_url": f"http://127.0.0.1:{port}"}
 
@@ -33,8 +53,8 @@ def s3_options(port):
 class Minio:
     """An S3 server with one bucket, `lab`."""
 
-    def __init__(self, folder):
-        self.folder, self.port = folder, free_port()
+    def __init__(self, folder, host="127.0.0.1"):
+        self.folder, self.host, self.port = folder, host, free_port()
         self.options = s3_options(self.port)
 
     def __enter__(self):
@@ -49,7 +69,7 @@ class Minio:
         settings = {"ROOT_USER": KEY, "ROOT_PASSWORD": SECRET}
         settings |= {"UPDATE": "off", "BROWSER": "off", "CALLHOME_ENABLE": "off"}
         self.process = subprocess.Popen(
-            ["minio", "server", "--quiet", "--address", f"127.0.0.1:{self.port}", self.folder],
+            ["minio", "server", "--quiet", "--address", f"{self.host}:{self.port}", self.folder],
             env=os.environ | {f"MINIO_{name}": value for name, value in settings.items()},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -76,8 +96,8 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(handler):
-    with _Server(("127.0.0.1", 0), handler) as server:
+def serving(handler, port=0):
+    with _Server(("127.0.0.1", port), handler) as server:
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
@@ -96,7 +116,7 @@ class _Forward(BaseHTTPRequestHandler):
             server.refused += 1
             status, headers, reply = 503, [("Content-Length", "0")], b""
         else:
-            upstream = http.client.HTTPConnection("127.0.0.1", server.upstream)
+            upstream = http.client.HTTPConnection(server.host, server.upstream)
             passed = {name: value for name, value in self.headers.items() if name != "Expect"}
             upstream.request(self.command, self.path, body, passed)
             response = upstream.getresponse()
@@ -113,9 +133,10 @@ class _Forward(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def proxy(upstream, delay=0.0, failing=0.0):
-    """Forward to a loopback port, late, and answer a share of the requests with 503."""
-    with serving(_Forward) as server:
+def proxy(upstream, delay=0.0, failing=0.0, host="127.0.0.1", port=0):
+    """Forward to a port of `host`, late, and answer a share of the requests with 503."""
+    with serving(_Forward, port) as server:
+        server.host = host
         server.upstream, server.delay, server.failing = upstream, delay, failing
         server.random, server.refused = random.Random(0), 0
         yield server

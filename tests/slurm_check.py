@@ -1,4 +1,4 @@
-"""Run a job file on a real one-node SLURM, and cancel a worker's batch job on the way.
+"""Run a job file on a real one-node SLURM, try it without its keys, and cancel a batch job.
 
 apt-get install slurmctld slurmd slurm-client munge
 python tests/slurm_check.py    # as root; everything listens on loopback
@@ -6,6 +6,7 @@ python tests/slurm_check.py    # as root; everything listens on loopback
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 from jobs import X, assert_finishes_as_undisturbed, done_blocks, store
-from servers import free_port, wait_until
+from servers import assert_refuses_strangers, free_port, wait_until
 
 import fracdask
 
@@ -67,13 +68,26 @@ def start_slurm(folder, stack):
     wait_until(lambda: ask("sinfo", "-h", "-o", "%T") == ["idle"])
 
 
+def check_access(folder, batch_job):
+    script = " ".join(ask("scontrol", "write", "batch_script", batch_job, "-"))
+    logs = "".join(path.read_text() for path in (folder / "logs").iterdir())
+    addresses = set(re.findall(r"\w+://127\.0\.0\.1:\d+", script + logs))
+    assert len(addresses) == 5, addresses  # the scheduler, two workers and their nannies
+    for address in addresses:
+        assert_refuses_strangers(address)
+    (key,) = folder.glob(".fracdask-keys-*/key")
+    assert not (key.stat().st_mode | key.parent.stat().st_mode) & 0o077
+    assert key.read_text().splitlines()[2] not in script + logs + " ".join(ask("ps", "-eww", "-f"))
+    print("The scheduler, the workers and their nannies refuse a client without the keys.")
+
+
 def main(folder, stack):
     start_slurm(folder, stack)
     np.save(folder / "design.npy", X)
     targets, out = store(folder / "y.zarr", 4000), folder / "out.zarr"
     options = {
         "scheduler_options": {"host": "127.0.0.1"},
-        "worker_extra_args": ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"],
+        "worker_extra_args": ["--host", "127.0.0.1"],
         "log_directory": str(folder / "logs"),
     }
     cluster = {"kind": "slurm", "workers": 2, "memory": "1GB", "options": options}
@@ -82,19 +96,25 @@ def main(folder, stack):
     (folder / "job.yaml").write_text(json.dumps(job))
 
     command = [sys.executable, "-m", "fracdask", "run", folder / "job.yaml"]
-    driver = stack.enter_context(subprocess.Popen(command))
+    driver = stack.enter_context(subprocess.Popen(command, cwd=folder))
     stack.callback(driver.terminate)
     running = lambda: set(ask("squeue", "-h", "-t", "RUNNING", "-o", "%i"))  # noqa: E731
     wait_until(lambda: done_blocks(out) > 50 and len(running()) == 2)
     first = running()
+    wait_until(lambda: sum("Registered to" in p.read_text() for p in folder.glob("logs/*")) == 2)
+    check_access(folder, min(first))
+    assert driver.poll() is None
     subprocess.run(["scancel", min(first)], check=True)
     print(f"Cancelled batch job {min(first)} after {done_blocks(out)} blocks.")
     wait_until(lambda: running() - first)
     print(f"Batch job {max(running())} replaced it after {done_blocks(out)} blocks.")
     assert driver.wait(600) == 0
     wait_until(lambda: not ask("squeue", "-h"))
+    assert not list(folder.glob(".fracdask-keys-*"))
     assert_finishes_as_undisturbed(fracdask.open_result(out), fracdask.fit_cv(X, targets))
-    print("The result equals that of an undisturbed run, and the queue is empty.")
+    print(
+        "The result equals that of an undisturbed run. The queue is empty, and the keys are gone."
+    )
 
 
 if __name__ == "__main__":

@@ -9,9 +9,11 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import dask.config
 import numpy as np
 import psutil
 import pytest
+from distributed import WorkerPlugin
 from jobs import OPERATIONS, X, assert_finishes_as_undisturbed, done_blocks, store
 from servers import wait_until
 
@@ -100,6 +102,46 @@ def test_workers_arrive_late_die_and_are_all_replaced(tmp_path, monkeypatch, cap
         assert_finishes_as_undisturbed(job.result(120), expected)
 
 
+def _killer(marks, victims):
+    """Kill a worker as it starts a task of the kind that is next in `victims`."""
+
+    class Killer(WorkerPlugin):
+        def transition(self, key, start, finish, **_):
+            deaths = len(list(marks.iterdir()))
+            kind = "root" if key.startswith("fracdask-load") else "batch"
+            if finish == "executing" and victims[deaths : deaths + 1] == [kind]:
+                (marks / str(deaths)).touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    marks.mkdir()
+    return Killer()
+
+
+@pytest.fixture
+def unforgiving():
+    """A cluster whose scheduler gives a task up, with KilledWorker, at its first death."""
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        fracdask.local_cluster(1) as client,
+    ):
+        yield client
+
+
+def test_a_task_that_dask_gives_up_is_submitted_again(tmp_path, unforgiving):
+    targets, marks = store(tmp_path / "y", 2), tmp_path / "marks"
+    unforgiving.register_plugin(_killer(marks, ["root", "batch"]))
+    result = fracdask.fit(X, targets, out=tmp_path / "out")
+    assert len(list(marks.iterdir())) == 2
+    assert_finishes_as_undisturbed(result, fracdask.fit(X, targets))
+
+
+def test_a_block_that_keeps_killing_workers_ends_the_job(tmp_path, unforgiving, monkeypatch):
+    monkeypatch.setattr(cluster, "RESUBMISSIONS", 1)
+    unforgiving.register_plugin(_killer(tmp_path / "marks", ["batch"] * 2))
+    with pytest.raises(FracdaskError, match="Workers keep dying on block 0"):
+        fracdask.fit(X, store(tmp_path / "y", 1))
+
+
 def test_a_local_cluster_listens_on_loopback_only():
     before = dict(os.environ)
     with fracdask.local_cluster(1) as client:
@@ -176,6 +218,9 @@ def test_a_queue_that_refuses_the_job_is_reported(tmp_path):
     )
     command = [sys.executable, "-m", "fracdask", "run", tmp_path / "job.yaml"]
     variables = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(
+        command, env=variables, cwd=tmp_path, capture_output=True, text=True, timeout=60
+    )
+    assert not list(tmp_path.glob(".fracdask-keys-*"))
     assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr
     assert "invalid partition" in done.stderr

@@ -5,7 +5,7 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from threading import Event, Lock
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 import dask.config
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, worker_client
 
 from fracdask.engine.protocols import Report, Shipped, Work
 from fracdask.errors import ClusterError
@@ -82,8 +82,14 @@ class _Batch(NamedTuple):
 @dataclass(frozen=True)
 class ClusterRunner:
     client: Client
+    inside_task: bool = False
 
     def run(self, work: Work, items: Sequence[int], receive: Callable[[Report], None]) -> None:
+        # A task gives up its worker's thread while it waits, since the work may need that thread.
+        with worker_client() if self.inside_task else nullcontext():
+            self._run(work, items, receive)
+
+    def _run(self, work: Work, items: Sequence[int], receive: Callable[[Report], None]) -> None:
         dispatch = _Dispatch(self.client, work, items)
         try:
             dispatch.drain(receive)

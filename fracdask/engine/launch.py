@@ -1,20 +1,22 @@
 """Start a cluster for the length of a job."""
 
+import asyncio
 import logging
 import os
+import signal
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dask.config
-from distributed import Client, LocalCluster, Status
+from distributed import Client, LocalCluster, Security, Status
 
+from fracdask.engine import access
 from fracdask.engine.threads import core_count
 from fracdask.engine.workers import parse_memory
 from fracdask.errors import ClusterError
 from fracdask.extras import require
 
-LOOPBACK_DASHBOARD = "127.0.0.1:0"
 LEAN_WORKERS = {
     # The default makes malloc return every large array to the system, and fault it in again.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 96 * 2**20,
@@ -31,14 +33,21 @@ LEAN_WORKERS = {
 
 @contextmanager
 def local_cluster(
-    workers: int | None = None, *, threads: int = 1, memory: str | float | None = None
+    workers: int | None = None,
+    *,
+    threads: int = 1,
+    memory: str | float | None = None,
+    dashboard: bool = False,
 ) -> Iterator[Client]:
-    """Start worker processes on this machine, listening on loopback only, and yield their client.
+    """Start worker processes on this machine, and yield their client.
+
+    They listen on loopback only, and admit only the holder of the cluster's temporary keys.
 
     Args:
         workers: The number of processes. By default, enough to use every core.
         threads: Of each process.
         memory: The limit of each process. By default, an equal share of the machine's.
+        dashboard: Whether to serve Dask's dashboard, which every user of this machine can read.
     """
     with dask.config.set(LEAN_WORKERS):
         nanny_variables = list(dask.config.get("distributed.nanny.pre-spawn-environ"))
@@ -46,15 +55,17 @@ def local_cluster(
     before = {name: os.environ.get(name) for name in nanny_variables}
     try:
         with (
-            dask.config.set(LEAN_WORKERS),
+            dask.config.set(LEAN_WORKERS | ({} if dashboard else access.NO_PAGES)),
             LocalCluster(
                 n_workers=max(1, core_count() // threads) if workers is None else workers,
                 threads_per_worker=threads,
                 memory_limit=parse_memory(memory) or "auto",
                 host="127.0.0.1",
-                protocol="tcp://",
-                dashboard_address=LOOPBACK_DASHBOARD,
-                worker_dashboard_address=LOOPBACK_DASHBOARD,
+                protocol="tls://",
+                security=Security.temporary(),
+                dashboard_address=access.LOOPBACK_HTTP,
+                worker_dashboard_address=access.LOOPBACK_HTTP if dashboard else None,
+                scheduler_kwargs={"dashboard": dashboard},
                 preload=["fracdask.engine.worker_setup"],
                 silence_logs=logging.CRITICAL,
             ) as cluster,
@@ -72,21 +83,20 @@ def local_cluster(
 @contextmanager
 def queue_cluster(kind: str, jobs: int, options: Mapping[str, Any]) -> Iterator[Client]:
     """Keep `jobs` batch jobs in a SLURM or PBS queue, replacing any that ends."""
+    on_interrupt = signal.getsignal(signal.SIGINT)
     jobqueue = require("dask_jobqueue", "hpc")
+    signal.signal(signal.SIGINT, on_interrupt)  # that import makes Ctrl-C exit as a success
     cluster_type = {"slurm": jobqueue.SLURMCluster, "pbs": jobqueue.PBSCluster}[kind]
-    scheduler = {"dashboard_address": LOOPBACK_DASHBOARD, **options.get("scheduler_options", {})}
-    try:
-        cluster = cluster_type(**{"processes": 1, **options, "scheduler_options": scheduler})
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise ClusterError(f"The {kind} cluster cannot start: {error}") from None
-
-    async def submitted() -> None:
-        await cluster
-
-    with cluster, Client(cluster) as client:
+    with ExitStack() as stack:
+        try:
+            settings, guarded = stack.enter_context(_guarded(kind, options))
+            with dask.config.set(settings):
+                cluster = stack.enter_context(cluster_type(**{"processes": 1, **guarded}))
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ClusterError(f"The {kind} cluster cannot start: {error}") from None
+        client = stack.enter_context(Client(cluster))
         try:  # the adaptive loop would only log a refusal, and wait for ever
-            cluster.worker_spec.update(cluster.new_worker_spec())
-            cluster.sync(submitted)
+            cluster.sync(_submit_first_job, cluster)
         except (OSError, RuntimeError) as error:
             for job in cluster.workers.values():
                 job.status = Status.failed  # or closing the cluster fails in its turn
@@ -96,3 +106,64 @@ def queue_cluster(kind: str, jobs: int, options: Mapping[str, Any]) -> Iterator[
             ) from None
         cluster.adapt(minimum_jobs=jobs, maximum_jobs=jobs)
         yield client
+
+
+async def _submit_first_job(cluster: Any) -> None:
+    # `scale` has the event loop log the refusal that is raised here, with its traceback.
+    loop_log = logging.getLogger("tornado.application")
+    level = loop_log.level
+    loop_log.setLevel(logging.CRITICAL)
+    try:
+        cluster.scale(jobs=1)
+        await cluster
+    finally:
+        await asyncio.sleep(0)  # the loop's turn to log
+        loop_log.setLevel(level)
+
+
+@contextmanager
+def _guarded(
+    kind: str, options: Mapping[str, Any]
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Dask's settings and dask-jobqueue's options: closed to others, unless the user opens them."""
+
+    def option(name: str) -> Any:
+        configured = dask.config.get(f"jobqueue.{options.get('config_name') or kind}.{name}", None)
+        return configured if options.get(name) is None else options[name]
+
+    scheduler = option("scheduler_options") or {}
+    dashboard = scheduler.get("dashboard", bool(scheduler.get("dashboard_address")))
+    scheduler = scheduler | {
+        "dashboard": dashboard,
+        "dashboard_address": scheduler.get("dashboard_address") or access.LOOPBACK_HTTP,
+    }
+    settings = {} if dashboard else dict(access.NO_PAGES)
+    # The user's arguments come last, and so win. `extra` and `env_extra` are the older names.
+    arguments = access.NO_PAGES_ARGUMENTS + (option("worker_extra_args") or option("extra") or [])
+    prologue = access.NO_PAGES_PROLOGUE + (
+        option("job_script_prologue") or option("env_extra") or []
+    )
+    guarded = {**options, "scheduler_options": scheduler, "job_script_prologue": prologue}
+    with ExitStack() as stack:
+        if _wants_temporary_keys({**options, **scheduler}):
+            folder = option("shared_temp_directory") or os.curdir
+            key_settings, key_arguments = stack.enter_context(access.temporary_keys(folder))
+            settings |= key_settings
+            arguments += key_arguments
+            guarded |= {"protocol": "tls://", "security": None}
+        yield settings, guarded | {"worker_extra_args": arguments}
+
+
+def _wants_temporary_keys(options: Mapping[str, Any]) -> bool:
+    security, protocol = options.get("security"), options.get("protocol")
+    if security is not None and not isinstance(security, Security):
+        if security is not True:
+            raise ValueError(
+                "`security` can only be true. For keys of your own, name them in Dask's "
+                "configuration and give `protocol: tls://`. For none, give `protocol: tcp://`."
+            )
+        return True
+    if protocol is None:
+        return security is None
+    has_keys = security is not None or dask.config.get("distributed.comm.tls.ca-file")
+    return protocol.startswith("tls") and not has_keys

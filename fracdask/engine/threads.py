@@ -43,7 +43,8 @@ class ThreadRunner:
 
         from dask.threaded import get
 
-        graph = {f"fracdask-{i}": (lane,) for i in range(min(self.threads, len(items)))}
+        limited = one_blas_thread()(lane)
+        graph = {f"fracdask-{i}": (limited,) for i in range(min(self.threads, len(items)))}
         with one_blas_thread(), ThreadPoolExecutor(len(graph), "fracdask") as pool:
             try:
                 get(graph, list(graph), pool=pool)

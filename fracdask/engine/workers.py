@@ -1,5 +1,7 @@
 """Find the workers that a job will run on, and what they have."""
 
+import logging
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -53,10 +55,24 @@ def check_memory(needed: int, what: str, remedy: str) -> None:
         )
 
 
+def hosting_worker() -> Any:
+    """The Dask worker in one of whose tasks we are called, or None."""
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import get_worker
+
+    try:
+        return get_worker()
+    except ValueError:
+        return None
+
+
 @contextmanager
 def connected(client: Any) -> Iterator[Any]:
     """The client to use, or None for threads. Only a client that is opened here is closed."""
-    if client is None and "distributed" not in sys.modules:
+    worker = hosting_worker()
+    # In a task, the default client is that of the cluster whose thread we are holding.
+    if client is None and (worker is not None or "distributed" not in sys.modules):
         yield None
         return
     import distributed
@@ -67,6 +83,8 @@ def connected(client: Any) -> Iterator[Any]:
                 client = distributed.default_client()
             except ValueError:
                 client = None
+        elif worker is not None and client == worker.scheduler.address:
+            client = distributed.get_client()  # which has the worker's keys
         elif not isinstance(client, distributed.Client):
             client = stack.enter_context(_connect(client))
         if client is not None and (client.status != "running" or client.asynchronous):
@@ -87,9 +105,17 @@ def _connect(address: Any) -> Any:
         raise ClusterError(
             f"No Dask scheduler answers at {address} ({error}). Check the address."
         ) from None
+    except (TypeError, RuntimeError) as error:  # how Dask says that keys are missing or required
+        raise ClusterError(
+            f"The Dask scheduler at {address} cannot be used ({error}). Give a client that has "
+            "its keys, or name them in Dask's configuration."
+        ) from None
 
 
 def resources_of(client: Any, memory: float | None) -> Resources:
+    if client is None and (host := hosting_worker()) is not None:
+        share = (host.memory_manager.memory_limit or machine_memory()) / host.state.nthreads
+        return Resources(1, 1, memory or SHARE_OF_LIMIT * share)
     if client is None:
         return Resources(1, core_count(), memory or SHARE_OF_LIMIT * machine_memory())
     if isinstance(client, Resources):
@@ -104,11 +130,31 @@ def resources_of(client: Any, memory: float | None) -> Resources:
 
 
 def _promised(cluster: Any) -> tuple[int, float]:
-    """The threads and memory of each worker that a dask-jobqueue cluster has asked for."""
-    options = getattr(cluster, "new_spec", {}).get("options", {})
-    processes = options.get("processes") or 1
-    memory = parse_memory(options.get("memory")) or UNSEEN_WORKER_BYTES * processes
-    return max(1, (options.get("cores") or 1) // processes), memory / processes
+    """The threads and memory of each worker that a cluster will start."""
+    from dask.system import CPU_COUNT
+    from distributed import LocalCluster
+    from distributed.worker_memory import parse_memory_limit
+
+    options = (getattr(cluster, "new_spec", None) or {}).get("options", {})
+    threads, limit = options.get("nthreads"), options.get("memory_limit", "auto")
+    if isinstance(cluster, LocalCluster):
+        threads = threads or CPU_COUNT
+        limit = parse_memory_limit(limit, threads, logger=logging.getLogger("fracdask"))
+        return threads, limit or machine_memory()
+    if hasattr(cluster, "job_script"):
+        # dask-jobqueue's script has settled its options, its configuration and its defaults.
+        flags = dict(re.findall(r"--(nthreads|memory-limit)[ ='\"]+([\w.]+)", cluster.job_script()))
+        threads, limit = flags.get("nthreads"), flags.get("memory-limit")
+    return max(1, int(threads or 1)), _remote_limit(limit)
+
+
+def _remote_limit(limit: Any) -> float:
+    """None, "auto" and fractions stand for a share of a machine that we cannot see."""
+    try:
+        count = parse_memory(limit) or 0
+    except InputError:
+        count = 0
+    return count if count > 1 else UNSEEN_WORKER_BYTES
 
 
 def runner_for(client: Any, threads: int) -> Runner:
@@ -116,4 +162,4 @@ def runner_for(client: Any, threads: int) -> Runner:
         return ThreadRunner(threads)
     from fracdask.engine.cluster import ClusterRunner
 
-    return ClusterRunner(client)
+    return ClusterRunner(client, inside_task=hosting_worker() is not None)

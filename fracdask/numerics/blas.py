@@ -23,13 +23,28 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def _limited() -> Any:
+    return _controller().limit(limits=1, user_api="blas")
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is process-wide, so only the last holder to leave restores it."""
+    """Every thread that computes must enter this, because MKL and OpenMP limit each on its own."""
+    with _process_limited(), _limited():
+        yield
+
+
+@contextmanager
+def _process_limited() -> Iterator[None]:
+    """OpenBLAS has one limit for the process, so only the last holder to leave restores it."""
     global _holders
     with _lock:
         if not _holders:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            # threadpoolctl lets only the thread that set this limit restore it, and the first
+            # holder need not be the last. So a thread of its own does both.
+            keeper, kept = _limit.enter_context(ThreadPoolExecutor(1, "fracdask-blas")), ExitStack()
+            _limit.callback(keeper.submit, kept.close)
+            keeper.submit(lambda: kept.enter_context(_limited())).result()
         _holders += 1
     try:
         yield
@@ -55,4 +70,4 @@ def map_on_cores(call: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     if not 1 < cores <= len(items):
         return [call(item) for item in items]
     with one_blas_thread(), ThreadPoolExecutor(cores) as pool:
-        return list(pool.map(call, items))
+        return list(pool.map(one_blas_thread()(call), items))
