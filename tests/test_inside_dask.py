@@ -1,5 +1,7 @@
 """Calls from within Dask tasks, and on clusters whose workers have not arrived."""
 
+import signal
+
 import dask.array
 import dask.config
 import joblib
@@ -12,8 +14,10 @@ from jobs import X, assert_finishes_as_undisturbed, store, values
 
 import fracdask
 
-HTTP = {"dashboard_address": "127.0.0.1:0"}
-LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", **HTTP}
+# Importing dask-jobqueue takes Ctrl-C away from pytest.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
 
 
 @pytest.fixture(scope="module", params=["processes", "threads"])
@@ -23,7 +27,7 @@ def lone_thread(request):
         with fracdask.local_cluster(1, memory="2GB") as client:
             yield client
     else:
-        size = {"n_workers": 1, "threads_per_worker": 1, "memory_limit": "200GB"}
+        size = {"n_workers": 1, "threads_per_worker": 1, "memory_limit": None}
         with (
             LocalCluster(processes=False, **size, **LOOPBACK) as cluster,
             Client(cluster) as client,
