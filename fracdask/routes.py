@@ -25,7 +25,7 @@ from fracdask.io.columns import Columns
 from fracdask.io.layout import SCRATCH
 from fracdask.io.location import Location
 from fracdask.io.pieces import Pieces
-from fracdask.io.staging import Staging, staged_access
+from fracdask.io.staging import IN_USE, Staging, staged_access
 from fracdask.io.summing import Summed, Summing, summed_access
 from fracdask.numerics.condensing import Condenser, group_samples, rows_at_once
 from fracdask.numerics.factors import Problem, factor
@@ -154,7 +154,8 @@ class Staged(Direct):
         if self.scratch is None:
             Path(parent.url, name).mkdir(mode=0o700)
         try:
-            staging = Staging(self.pieces, parent / name, blocks)
+            staging = Staging(self.pieces, parent / name, blocks, marked=self.scratch is not None)
+            staging.folder.write(IN_USE, b"1")
             first_pass.run(staging, len(self.pieces.items))
             yield staging.as_reader()
         finally:

@@ -8,11 +8,13 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import dask.config
 import numpy as np
 import psutil
 import pytest
+import zarr
 from distributed import WorkerPlugin
 from jobs import OPERATIONS, X, assert_finishes_as_undisturbed, done_blocks, store
 from servers import wait_until
@@ -21,6 +23,7 @@ import fracdask
 from fracdask import FracdaskError, open_result
 from fracdask.engine import cluster, plan
 from fracdask.io.block_store import BlockStore
+from fracdask.io.staging import Staging
 
 
 def _driver(name, targets, out, started):
@@ -140,6 +143,16 @@ def test_a_block_that_keeps_killing_workers_ends_the_job(tmp_path, unforgiving, 
     unforgiving.register_plugin(_killer(tmp_path / "marks", ["batch"] * 2))
     with pytest.raises(FracdaskError, match="Workers keep dying on block 0"):
         fracdask.fit(X, store(tmp_path / "y", 1))
+
+
+def test_a_worker_that_outlasts_its_job_leaves_no_scratch_file(rng, tmp_path, monkeypatch):
+    targets = zarr.create_array(tmp_path / "y", data=rng.normal(size=(200, 9000)), chunks=(1, 9000))
+    works, process, out = [], Staging.process, tmp_path / "out"
+    monkeypatch.setattr(Staging, "process", lambda *a: works.append(a[0]) or process(*a))
+    fracdask.fit(rng.normal(size=(200, 40)), targets, fractions=1, memory="20MB", out=out)
+    with pytest.raises(FracdaskError, match="was removed"):
+        list(process(works[0], iter([0]), {}, Event()))
+    assert not [path for path in out.glob("_fracdask/scratch/**/*") if path.is_file()]
 
 
 def test_a_local_cluster_listens_on_loopback_only():

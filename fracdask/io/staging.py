@@ -21,6 +21,7 @@ from fracdask.io.source import concatenated
 from fracdask.numerics.arrays import Array, dense
 
 POINTER = np.dtype(np.int64)
+IN_USE = "in-use"
 
 
 def staged_access(pieces: Pieces, remote: bool) -> Access:
@@ -37,6 +38,7 @@ class Staging:
     pieces: Pieces
     folder: Location
     blocks: Blocks
+    marked: bool = False  # whether the folder has the file IN_USE while the job runs
     shipped = False
 
     @property
@@ -63,6 +65,12 @@ class Staging:
                 break
             self.folder.write_scratch(_key(piece), self._encode(targets, values))
             del values
+            if self.marked and self.folder.read(IN_USE) is None:
+                self.folder.remove(_key(piece))  # a worker that was cut off may outlast its job
+                raise StoreError(
+                    f"{self.folder} was removed, or a worker cannot see it. Every worker must "
+                    "reach `out` by the same path."
+                )
         return Report(item, absent_chunks=log.absent_chunks)
 
     def _encode(self, targets: Array, values: Any) -> Iterator[Array]:
