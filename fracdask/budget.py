@@ -9,7 +9,7 @@ from fracdask.engine.plan import INTERPRETER_BYTES, SLACK_BYTES, Resources, usab
 from fracdask.engine.workers import check_memory
 from fracdask.errors import ResourceError
 from fracdask.io.source import Coordinate
-from fracdask.labels import label_bytes
+from fracdask.labels.forms import label_bytes
 from fracdask.numerics.memory import Footprint, spare_memory
 from fracdask.units import size
 

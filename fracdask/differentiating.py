@@ -19,13 +19,13 @@ from fracdask.io.layout import labelled
 from fracdask.io.opening import open_targets
 from fracdask.io.source import Coordinate
 from fracdask.jobs import Job
-from fracdask.labels import as_labels
+from fracdask.labels.forms import as_labels
+from fracdask.labels.rule import Sides
+from fracdask.labels.selections import find_values, refuse_reordered
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.derivatives import Contrast, DesignTerms
 from fracdask.operations.model import Levels
 from fracdask.operations.sensitivity import Directional, Influence, Sensitivity
-from fracdask.pairing.rule import Sides
-from fracdask.pairing.selections import find_values, refuse_reordered
 from fracdask.predicting import match_targets, sample_coordinates, shared_target_labels
 
 SMALLER = 'Use wrt="targets", fewer `columns`, or fracdask.influence'

@@ -13,6 +13,7 @@ from fracdask.errors import InputError
 from fracdask.io.opening import open_targets
 from fracdask.io.source import Coordinate
 from fracdask.jobs import Job
+from fracdask.labels.selections import order_mark
 from fracdask.numerics.arrays import precision_of, result_dtype
 from fracdask.numerics.factors import Problem, factor
 from fracdask.numerics.folds import Split, factor_folds
@@ -22,7 +23,6 @@ from fracdask.operations.cross_validate import CrossValidate
 from fracdask.operations.fit import Fit
 from fracdask.operations.model import Levels, checked_choice, checked_levels
 from fracdask.operations.path import PathOperation, alphas_fit_float32
-from fracdask.pairing.selections import order_mark
 from fracdask.routes import Samples
 
 MOST_NAMED_COLLINEAR = MOST_SINGULAR_VALUES = 100

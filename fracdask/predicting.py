@@ -27,12 +27,12 @@ from fracdask.io.opening import open_targets
 from fracdask.io.source import Coordinate
 from fracdask.io.targets import Aligned, Targets
 from fracdask.jobs import Job
-from fracdask.labels import flat_index
+from fracdask.labels.forms import flat_index
+from fracdask.labels.rule import Sides
+from fracdask.labels.selections import find_selection, refuse_reordered
 from fracdask.numerics.arrays import Array, precision_of
 from fracdask.operations.predict import Predict
 from fracdask.operations.score import Score, scoring_geometry
-from fracdask.pairing.rule import Sides
-from fracdask.pairing.selections import find_selection, refuse_reordered
 from fracdask.results import open_result
 from fracdask.routes import Samples
 

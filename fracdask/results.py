@@ -12,8 +12,8 @@ from fracdask.errors import NotFoundError, StoreError
 from fracdask.io.block_store import RECEIPTS, receipted
 from fracdask.io.layout import FORMAT_VERSION, ROOT, Manifest, read_json
 from fracdask.io.location import Location
-from fracdask.io.stored_labels import with_restored_labels
 from fracdask.io.zarr_store import WatchedStore, WholeResultStore
+from fracdask.labels.dates import with_restored_labels
 
 
 class State(NamedTuple):

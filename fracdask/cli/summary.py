@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from fracdask.io.location import Location
+from fracdask.labels.rule import POSITION
 from fracdask.operations.variables import DESCRIPTIONS, OUTCOMES
-from fracdask.pairing.rule import POSITION
 from fracdask.results import how_far, state_of
 from fracdask.units import size
 

@@ -21,7 +21,7 @@ from fracdask.compat.solving import (
 from fracdask.design.checks import checked_problem
 from fracdask.design.splits import checked_splits
 from fracdask.errors import InputError
-from fracdask.labels import as_labels
+from fracdask.labels.forms import as_labels
 from fracdask.numerics.factors import Problem
 from fracdask.numerics.folds import Split
 from fracdask.numerics.scoring import MSE, SCORINGS

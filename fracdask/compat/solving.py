@@ -101,7 +101,7 @@ def _stream(
     from fracdask.design.rows import Rows
     from fracdask.io.opening import open_targets
     from fracdask.jobs import Job, Run, run_job
-    from fracdask.pairing.keys import Labels
+    from fracdask.labels.keys import Labels
     from fracdask.routes import Samples
 
     aligned = open_targets(y, sample_dim=0).align(Rows(Labels(len(problem.matrix))))

@@ -10,8 +10,8 @@ import pandas as pd
 
 from fracdask.design.matrices import may_be_covariate, open_table
 from fracdask.errors import InputError
-from fracdask.pairing.keys import DataColumns, Labels, Role, SampleId, id_names
-from fracdask.pairing.names import says_id
+from fracdask.labels.keys import DataColumns, Labels, Role, SampleId, id_names
+from fracdask.labels.names import says_id
 from fracdask.tables.annotations import read_obs
 from fracdask.tables.columns import descriptive_keys
 from fracdask.tables.frames import Table

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fracdask.errors import InputError, a_few
-from fracdask.pairing.keys import column_key
+from fracdask.labels.keys import column_key
 from fracdask.tables import matlab
 from fracdask.tables.choosing import choose_variable
 from fracdask.tables.frames import Table, stored_index_keys

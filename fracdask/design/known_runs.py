@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fracdask.digests import digest
-from fracdask.labels import is_positional
+from fracdask.labels.forms import is_positional
 from fracdask.numerics.arrays import Array
 
 RUN_CONSTANT = re.compile(r"run.+_drift0")

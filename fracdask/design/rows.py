@@ -8,10 +8,10 @@ import numpy as np
 
 from fracdask.design.matrices import LabelledMatrix, labelled_matrix, labelled_vector, only_column
 from fracdask.errors import InputError, a_few
+from fracdask.labels.keys import Labels, Role, SampleId, id_names
+from fracdask.labels.names import may_be_id
+from fracdask.labels.rule import POSITION, Pairing, Sides, by_labels, pair, refuse_doubt
 from fracdask.numerics.arrays import Array
-from fracdask.pairing.keys import Labels, Role, SampleId, id_names
-from fracdask.pairing.names import may_be_id
-from fracdask.pairing.rule import POSITION, Pairing, Sides, by_labels, pair, refuse_doubt
 
 DESIGN = "the design"
 SIDE_REMEDY = (

@@ -11,9 +11,9 @@ from fracdask.design.known_runs import note_runs
 from fracdask.design.matrices import labelled_matrix, labelled_vector, only_column
 from fracdask.design.rows import rows_of
 from fracdask.errors import InputError
+from fracdask.labels.keys import SampleId
+from fracdask.labels.rule import Pairing, refuse_doubt
 from fracdask.numerics.arrays import EPS64, Array, precision_of
-from fracdask.pairing.keys import SampleId
-from fracdask.pairing.rule import Pairing, refuse_doubt
 
 FLOATS = {precision_of(name): name for name in ("float16", "float32", "float64")}
 

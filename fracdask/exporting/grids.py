@@ -10,7 +10,7 @@ import xarray as xr
 
 from fracdask.errors import InputError
 from fracdask.io.grid import coordinate_name
-from fracdask.io.stored_labels import from_json
+from fracdask.labels.dates import from_json
 
 
 def grid_of(array: xr.DataArray | xr.Dataset) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fracdask.io.source import Axes, Source
 from fracdask.io.target_table import columns_of_whole_numbers, read_column
-from fracdask.pairing.keys import DataColumns, Key, Labels, Role, column_key, index_keys
+from fracdask.labels.keys import DataColumns, Key, Labels, Role, column_key, index_keys
 
 
 def axis_labels(source: Source, parts: Sequence[tuple[Source, Axes]], axis: int) -> Labels:

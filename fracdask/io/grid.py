@@ -11,10 +11,10 @@ import pandas as pd
 
 from fracdask.io.columns import Columns
 from fracdask.io.source import Axes, Coordinate
-from fracdask.io.stored_labels import as_json
-from fracdask.labels import flat_index, is_positional, storable
+from fracdask.labels.dates import as_json
+from fracdask.labels.forms import flat_index, is_positional, storable
+from fracdask.labels.selections import order_mark
 from fracdask.operations.variables import DESCRIPTIONS
-from fracdask.pairing.selections import order_mark
 
 # The attribute of `target` that says how many there were, if their labels are their positions.
 NUMBERED = "numbered"

@@ -10,7 +10,7 @@ import pandas as pd
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
 from fracdask.io.source import Axes, Box, Coordinate, Source, concatenated
-from fracdask.labels import as_labels
+from fracdask.labels.forms import as_labels
 
 AFFINE_TOLERANCE = 1e-3
 

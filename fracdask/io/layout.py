@@ -14,8 +14,8 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from fracdask.engine.protocols import Blocks
 from fracdask.io.location import Location
 from fracdask.io.source import Coordinate
-from fracdask.io.stored_labels import with_plain_labels
-from fracdask.labels import is_positional
+from fracdask.labels.dates import with_plain_labels
+from fracdask.labels.forms import is_positional
 from fracdask.operations.variables import Variable, attributes_of
 
 FORMAT_VERSION = 1

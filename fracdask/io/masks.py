@@ -13,9 +13,9 @@ from fracdask.io.formats.detecting import Opener
 from fracdask.io.joining import same_geometry
 from fracdask.io.location import Location
 from fracdask.io.source import Axes
+from fracdask.labels.keys import Labels
+from fracdask.labels.rule import Sides, pair
 from fracdask.numerics.arrays import Array
-from fracdask.pairing.keys import Labels
-from fracdask.pairing.rule import Sides, pair
 
 SIDES = Sides(
     "the targets", "the mask", "target", "Or give the mask as a plain array, in the targets' order."

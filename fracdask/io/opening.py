@@ -15,7 +15,7 @@ from fracdask.io.formats.detecting import Opener
 from fracdask.io.joining import joined
 from fracdask.io.masks import open_mask
 from fracdask.io.targets import Targets
-from fracdask.pairing.keys import SampleId
+from fracdask.labels.keys import SampleId
 
 
 def open_targets(

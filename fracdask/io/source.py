@@ -14,7 +14,7 @@ from fracdask.numerics.arrays import dense
 
 if TYPE_CHECKING:
     from fracdask.io.target_table import TargetTable
-    from fracdask.pairing.keys import Key
+    from fracdask.labels.keys import Key
 
 Box = tuple[slice, ...]
 

@@ -13,8 +13,8 @@ import pandas as pd
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
 from fracdask.io.source import Axes, Box, Coordinate, Source
+from fracdask.labels.keys import OPENING_ROWS, Key, Role, holds_whole_numbers, whole_columns
 from fracdask.numerics.arrays import Array
-from fracdask.pairing.keys import OPENING_ROWS, Key, Role, holds_whole_numbers, whole_columns
 from fracdask.tables.columns import perhaps_annotations
 
 TOTAL = re.compile(r"\W*(grand |column )?(totals?|sum)\W*", re.IGNORECASE)

@@ -18,11 +18,11 @@ from fracdask.io.joining import joined
 from fracdask.io.location import Location
 from fracdask.io.masks import Mask
 from fracdask.io.source import Axes, Coordinate, Source
+from fracdask.labels.keys import Key, Labels, Role, SampleId, id_names
+from fracdask.labels.links import NEAR_MATCH, Link, Strength, links_between
+from fracdask.labels.names import own_name, says_id
+from fracdask.labels.rule import NAME_THE_KEY, POSITION, Pairing, Sides, pair, refuse_doubt
 from fracdask.numerics.arrays import Array
-from fracdask.pairing.keys import Key, Labels, Role, SampleId, id_names
-from fracdask.pairing.links import NEAR_MATCH, Link, Strength, links_between
-from fracdask.pairing.names import own_name, says_id
-from fracdask.pairing.rule import NAME_THE_KEY, POSITION, Pairing, Sides, pair, refuse_doubt
 
 TARGETS = "the targets"
 DOUBT_REMEDY = (

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fracdask.errors import InputError, a_few
-from fracdask.pairing.keys import Key, Role, column_key
-from fracdask.pairing.names import may_be_id, own_name, says_id
+from fracdask.labels.keys import Key, Role, column_key
+from fracdask.labels.names import may_be_id, own_name, says_id
 from fracdask.tables.cells import looks_numeric
 from fracdask.tables.frames import is_numeric
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from fracdask.errors import InputError
-from fracdask.labels import is_positional
-from fracdask.pairing.keys import Key, index_keys
+from fracdask.labels.forms import is_positional
+from fracdask.labels.keys import Key, index_keys
 
 
 class Table(NamedTuple):

@@ -15,7 +15,7 @@ import pandas as pd
 
 from fracdask.errors import FracdaskError, InputError, NotFoundError, PassingError
 from fracdask.extras import require
-from fracdask.pairing.names import may_be_id
+from fracdask.labels.names import may_be_id
 from fracdask.tables.cells import TEXT, as_numbers, looks_numeric
 from fracdask.tables.layout import MISSING, Layout, find_layout, opening_lines, split
 from fracdask.tables.lines import LONGEST_LINE, lines_of, too_long

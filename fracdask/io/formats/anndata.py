@@ -10,7 +10,7 @@ import pandas as pd
 from fracdask.io.formats.sparse import SparseSource
 from fracdask.io.formats.stored import as_text
 from fracdask.io.source import Axes, Coordinate, Source
-from fracdask.labels import counts_as_text
+from fracdask.labels.forms import counts_as_text
 from fracdask.tables.annotations import read_frames
 from fracdask.tables.choosing import SOME_MATRIX, choose_variable
 

@@ -14,7 +14,7 @@ from fracdask.extras import require
 from fracdask.io.location import Location
 from fracdask.io.source import ArraySource, Axes, Box, Source
 from fracdask.io.target_table import TargetTable
-from fracdask.labels import counts_as_text
+from fracdask.labels.forms import counts_as_text
 from fracdask.numerics.arrays import Array
 from fracdask.tables.columns import check_listed, is_digits, is_mostly_numbers, perhaps_annotations
 from fracdask.tables.frames import Table, is_numeric, numpy_dtypes, stored_index_keys

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fracdask.errors import a_few
+from fracdask.labels.comparison import YEARS, comparable, digits_of, ignoring_case, spelled
+from fracdask.labels.keys import Key, Labels, Role
+from fracdask.labels.names import folded, says_id
 from fracdask.numerics.arrays import Array
-from fracdask.pairing.comparing import YEARS, comparable, digits_of, ignoring_case, spelled
-from fracdask.pairing.keys import Key, Labels, Role
-from fracdask.pairing.names import folded, says_id
 
 # Lists that share this much of the shorter one's labels were meant to match.
 NEAR_MATCH = 0.4

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from fracdask.extras import require
-from fracdask.labels import is_dates
+from fracdask.labels.forms import is_dates
 
 KIND = "label_type"  # the attribute that holds the note
 HELD_AS_OBJECTS = (pd.Timestamp, pd.Period)  # by xarray, in a coordinate that is no index

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from fracdask.labels import as_text
+from fracdask.labels.forms import as_text
 
 Pair = tuple[pd.Index, pd.Index]
 # The numbers that can spell a year, a month (YYYYMM) or a day (YYYYMMDD).

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from fracdask.errors import InputError, a_few
-from fracdask.labels import counts_as_text, flat_index, is_positional
-from fracdask.pairing.names import may_be_id, own_name, says_id
+from fracdask.labels.forms import counts_as_text, flat_index, is_positional
+from fracdask.labels.names import may_be_id, own_name, says_id
 
 SampleId = str | Sequence[str] | bool | None
 

@@ -8,11 +8,11 @@ import pandas as pd
 
 from fracdask.digests import digest
 from fracdask.errors import InputError
-from fracdask.labels import flat_index, is_positional
+from fracdask.labels.comparison import comparable
+from fracdask.labels.forms import flat_index, is_positional
+from fracdask.labels.links import differences
+from fracdask.labels.rule import Sides
 from fracdask.numerics.arrays import Array
-from fracdask.pairing.comparing import comparable
-from fracdask.pairing.links import differences
-from fracdask.pairing.rule import Sides
 
 ORDER, PROBED_LABELS = "order", 2000
 

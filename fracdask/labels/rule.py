@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fracdask.errors import InputError, a_few
+from fracdask.labels.keys import Key, Labels, Role
+from fracdask.labels.links import INDEXES, Link, Strength, links_between
+from fracdask.labels.names import may_be_id
 from fracdask.numerics.arrays import Array
-from fracdask.pairing.keys import Key, Labels, Role
-from fracdask.pairing.links import INDEXES, Link, Strength, links_between
-from fracdask.pairing.names import may_be_id
 
 POSITION = "position"
 NAME_THE_KEY = (
