@@ -34,10 +34,10 @@ from fracdask.engine.workers import (
     runner_for,
 )
 from fracdask.errors import FracdaskWarning, InputError, PassingError, ResourceError, StoreError
+from fracdask.files.location import Location
 from fracdask.io.columns import Columns
 from fracdask.io.inputs import Inputs, check_visible
 from fracdask.io.layout import FORMAT_VERSION, labelled
-from fracdask.io.location import Location
 from fracdask.io.result_store import Contents, ResultStore, free_disk
 from fracdask.io.source import ArraySource, Coordinate
 from fracdask.io.targets import Aligned

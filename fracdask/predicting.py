@@ -18,11 +18,11 @@ from fracdask.design.matrices import LabelledMatrix
 from fracdask.digests import digest
 from fracdask.engine.array_reader import ArrayReader
 from fracdask.errors import InputError
+from fracdask.files.location import Location
 from fracdask.io.columns import Columns
 from fracdask.io.formats.cf import coordinates_of
 from fracdask.io.grid import NUMBERED, coordinate_name, levels_of
 from fracdask.io.joining import same_geometry
-from fracdask.io.location import Location
 from fracdask.io.opening import open_targets
 from fracdask.io.source import Coordinate
 from fracdask.io.targets import Aligned, Targets

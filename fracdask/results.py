@@ -9,10 +9,10 @@ import xarray as xr
 
 from fracdask.compact import is_compact, with_coefficients
 from fracdask.errors import NotFoundError, StoreError
+from fracdask.files.location import Location
+from fracdask.files.zarr_store import WatchedStore, WholeResultStore
 from fracdask.io.block_store import RECEIPTS, receipted
 from fracdask.io.layout import FORMAT_VERSION, ROOT, Manifest, read_json
-from fracdask.io.location import Location
-from fracdask.io.zarr_store import WatchedStore, WholeResultStore
 from fracdask.labels.dates import with_restored_labels
 
 

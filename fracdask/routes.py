@@ -21,9 +21,9 @@ from fracdask.engine.plan import (
 from fracdask.engine.progress import Progress
 from fracdask.engine.protocols import Access, Blocks, Reader, Report, Runner, Work
 from fracdask.errors import ResourceError, StoreError
+from fracdask.files.location import Location
 from fracdask.io.columns import Columns
 from fracdask.io.layout import SCRATCH
-from fracdask.io.location import Location
 from fracdask.io.pieces import Pieces
 from fracdask.io.staging import IN_USE, Staging, staged_access
 from fracdask.io.summing import Summed, Summing, summed_access

@@ -212,7 +212,7 @@ def test_a_full_disk(tmp_path, need, monkeypatch):
 def test_a_forked_child_can_make_requests_of_its_own():
     code = """
 import os, sys
-from fracdask.io.location import each
+from fracdask.files.location import each
 each(abs, range(99))
 sys.exit(os.wait()[1] if os.fork() else sum(each(abs, [-1, 1])) - 2)
 """

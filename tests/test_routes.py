@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.model_selection import ShuffleSplit
 
 from fracdask import Design, FracdaskWarning, dry_run, fit, fit_cv, routes, score
-from fracdask.io.location import Location
+from fracdask.files.location import Location
 
 
 def peak_memory(call):

@@ -10,7 +10,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from fracdask.errors import InputError
-from fracdask.tables.reading import reading
+from fracdask.files.tables.text import reading
 
 LARGEST_BYTES = 2**20
 DEEPEST_NESTING = 20

@@ -9,8 +9,8 @@ from fracdask.cli.job_file import JobFile
 from fracdask.design.files import file_and_part
 from fracdask.errors import InputError
 from fracdask.exporting.files import check_export, export, refuse_input
+from fracdask.files.location import Location
 from fracdask.io.layout import EXPORTS, read_json
-from fracdask.io.location import Location
 
 
 class Exports:

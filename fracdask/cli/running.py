@@ -20,7 +20,7 @@ from fracdask.engine.plan import Resources
 from fracdask.engine.threads import core_count
 from fracdask.engine.workers import SHARE_OF_LIMIT, machine_memory, parse_memory
 from fracdask.errors import InputError
-from fracdask.io.location import Location
+from fracdask.files.location import Location
 from fracdask.io.opening import open_targets
 from fracdask.io.targets import Targets
 from fracdask.results import open_result, state_of

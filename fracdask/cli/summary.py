@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fracdask.io.location import Location
+from fracdask.files.location import Location
 from fracdask.labels.rule import POSITION
 from fracdask.operations.variables import DESCRIPTIONS, OUTCOMES
 from fracdask.results import how_far, state_of

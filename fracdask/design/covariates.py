@@ -10,12 +10,12 @@ import pandas as pd
 
 from fracdask.design.matrices import may_be_covariate, open_table
 from fracdask.errors import InputError
+from fracdask.files.tables.columns import descriptive_keys
+from fracdask.files.tables.frames import Table
+from fracdask.files.tables.obs import read_obs
+from fracdask.files.tables.text import Wanted
 from fracdask.labels.keys import DataColumns, Labels, Role, SampleId, id_names
 from fracdask.labels.names import says_id
-from fracdask.tables.annotations import read_obs
-from fracdask.tables.columns import descriptive_keys
-from fracdask.tables.frames import Table
-from fracdask.tables.reading import Wanted
 
 
 def covariate_table(source: Any, wanted: Wanted | None = None) -> Table:

@@ -19,12 +19,12 @@ from fracdask.design.rows import Rows, rows_of
 from fracdask.design.runs import run_codes
 from fracdask.digests import digest
 from fracdask.errors import InputError, a_few
+from fracdask.files.tables.frames import Table
+from fracdask.files.tables.text import Wanted
 from fracdask.labels.forms import flat_index, is_positional
 from fracdask.labels.keys import SampleId
 from fracdask.numerics.arrays import EPS64, Array
 from fracdask.numerics.factors import Factors, factor
-from fracdask.tables.frames import Table
-from fracdask.tables.reading import Wanted
 
 
 class Design:

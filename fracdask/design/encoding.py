@@ -15,13 +15,13 @@ import pandas as pd
 
 from fracdask.design.formula import AS_FACTOR, TRANSFORMS, Covariate, Formula
 from fracdask.errors import InputError, a_few
+from fracdask.files.tables.columns import first_non_number, is_mostly_numbers
+from fracdask.files.tables.frames import numpy_dtypes
+from fracdask.files.tables.text import Wanted
 from fracdask.labels.comparison import spelled
 from fracdask.labels.forms import is_dates
 from fracdask.numerics.arrays import EPS64, Array, precision_of
 from fracdask.numerics.constraints import Constraints
-from fracdask.tables.columns import first_non_number, is_mostly_numbers
-from fracdask.tables.frames import numpy_dtypes
-from fracdask.tables.reading import Wanted
 
 MOST_COLUMNS = 20_000
 # Constraining a term takes time by the cube of its columns, and memory by their square.

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fracdask.errors import InputError, a_few
+from fracdask.files.tables import matlab
+from fracdask.files.tables.frames import Table, stored_index_keys
+from fracdask.files.tables.text import Wanted, read_table, reading
+from fracdask.files.tables.variables import choose_variable
 from fracdask.labels.keys import column_key
-from fracdask.tables import matlab
-from fracdask.tables.choosing import choose_variable
-from fracdask.tables.frames import Table, stored_index_keys
-from fracdask.tables.reading import Wanted, read_table, reading
 
 
 def file_and_part(source: str | os.PathLike[str]) -> tuple[Path, str | None]:

@@ -11,6 +11,14 @@ import pandas as pd
 from fracdask.design.files import read_file
 from fracdask.design.known_runs import noted_runs
 from fracdask.errors import InputError, a_few
+from fracdask.files.tables.columns import (
+    descriptive_keys,
+    first_non_number,
+    is_digits,
+    is_mostly_numbers,
+)
+from fracdask.files.tables.frames import Table, as_table, is_numeric, numpy_dtypes
+from fracdask.files.tables.text import Wanted
 from fracdask.labels.forms import flat_index
 from fracdask.labels.keys import (
     DataColumns,
@@ -24,9 +32,6 @@ from fracdask.labels.keys import (
 )
 from fracdask.labels.names import may_be_id, says_id
 from fracdask.numerics.arrays import EPS64, Array, precision_of
-from fracdask.tables.columns import descriptive_keys, first_non_number, is_digits, is_mostly_numbers
-from fracdask.tables.frames import Table, as_table, is_numeric, numpy_dtypes
-from fracdask.tables.reading import Wanted
 
 
 class LabelledMatrix(NamedTuple):

@@ -14,8 +14,8 @@ from fracdask.errors import InputError, StoreError, a_few
 from fracdask.exporting.grids import grid_of
 from fracdask.exporting.maps import write_map
 from fracdask.exporting.tables import write_parquet, write_text
-from fracdask.io.failures import explain
-from fracdask.io.location import Location
+from fracdask.files.failures import explain
+from fracdask.files.location import Location
 from fracdask.operations.variables import DESCRIPTIONS
 from fracdask.results import open_result
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from fracdask.engine.protocols import Blocks, Receipt, Report
 from fracdask.errors import StoreError
-from fracdask.io.durable import PARTIAL
+from fracdask.files.durable import PARTIAL
+from fracdask.files.location import Location, each
+from fracdask.files.zarr_store import checksum
 from fracdask.io.frozen import load_operation
 from fracdask.io.layout import PRIVATE, chunk_keys, read_json
 from fracdask.io.lease import Lease
-from fracdask.io.location import Location, each
-from fracdask.io.zarr_store import checksum
 from fracdask.numerics.arrays import Array, Workspace
 from fracdask.operations.base import Operation, Outputs
 from fracdask.operations.variables import Variable

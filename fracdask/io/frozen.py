@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fracdask.digests import digest
-from fracdask.io.location import Location
+from fracdask.files.location import Location
 from fracdask.numerics.arrays import Array
 from fracdask.operations.base import Operation
 

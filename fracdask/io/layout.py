@@ -12,7 +12,7 @@ import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from fracdask.engine.protocols import Blocks
-from fracdask.io.location import Location
+from fracdask.files.location import Location
 from fracdask.io.source import Coordinate
 from fracdask.labels.dates import with_plain_labels
 from fracdask.labels.forms import is_positional

@@ -14,7 +14,7 @@ from uuid import uuid4
 import psutil
 
 from fracdask.errors import StoreError
-from fracdask.io.location import Location
+from fracdask.files.location import Location
 
 FOLDER = "_fracdask/leases"
 HEARTBEAT_SECONDS = 5.0

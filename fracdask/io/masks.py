@@ -8,10 +8,10 @@ import numpy as np
 from fracdask.engine.protocols import ReadLog
 from fracdask.engine.tasks import in_memory
 from fracdask.errors import InputError
+from fracdask.files.location import Location
 from fracdask.io.axis_labels import axis_labels
 from fracdask.io.formats.detecting import Opener
 from fracdask.io.joining import same_geometry
-from fracdask.io.location import Location
 from fracdask.io.source import Axes
 from fracdask.labels.keys import Labels
 from fracdask.labels.rule import Sides, pair

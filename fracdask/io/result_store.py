@@ -16,8 +16,9 @@ import xarray as xr
 from fracdask.engine.overlap import patiently
 from fracdask.engine.protocols import Blocks, Report
 from fracdask.errors import ResourceError, StoreError
+from fracdask.files.durable import PARTIAL
+from fracdask.files.location import Location, each
 from fracdask.io.block_store import RECEIPTS, BlockStore, receipted
-from fracdask.io.durable import PARTIAL
 from fracdask.io.frozen import forget_operation, load_operation, save_operation
 from fracdask.io.layout import (
     EXPORTS,
@@ -31,7 +32,6 @@ from fracdask.io.layout import (
     read_json,
 )
 from fracdask.io.lease import Lease, leased
-from fracdask.io.location import Location, each
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import Variable
 from fracdask.units import size

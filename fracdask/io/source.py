@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fracdask.engine.protocols import ReadLog
-from fracdask.io.location import Location
+from fracdask.files.location import Location
 from fracdask.numerics.arrays import dense
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from scipy import sparse
 from fracdask.engine.overlap import patiently
 from fracdask.engine.protocols import Access, Blocks, ReadLog, Report, Shipped, same
 from fracdask.errors import StoreError
-from fracdask.io.location import Location, each
+from fracdask.files.location import Location, each
 from fracdask.io.pieces import Piece, Pieces
 from fracdask.io.source import concatenated
 from fracdask.numerics.arrays import Array, dense

@@ -11,11 +11,11 @@ from fracdask.design.rows import DESIGN, Companion, Rows
 from fracdask.design.runs import run_codes
 from fracdask.digests import digest
 from fracdask.errors import InputError, a_few
+from fracdask.files.location import Location
 from fracdask.io.axis_labels import axis_labels
 from fracdask.io.columns import Columns
 from fracdask.io.grid import target_coordinates
 from fracdask.io.joining import joined
-from fracdask.io.location import Location
 from fracdask.io.masks import Mask
 from fracdask.io.source import Axes, Coordinate, Source
 from fracdask.labels.keys import Key, Labels, Role, SampleId, id_names

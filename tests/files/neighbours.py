@@ -3,7 +3,7 @@
 from jobs import X, assert_finishes_as_undisturbed, values
 
 from fracdask import fit, fit_cv, open_result
-from fracdask.io.location import Location
+from fracdask.files.location import Location
 
 
 def assert_replaces_only_itself(folder, name, options):

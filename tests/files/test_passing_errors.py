@@ -21,8 +21,9 @@ from jobs import X, assert_finishes_as_undisturbed, store, values
 from fracdask import FracdaskError, fit
 from fracdask.engine import overlap
 from fracdask.errors import PassingError
-from fracdask.io import lease, location
-from fracdask.io.location import Location
+from fracdask.files import location
+from fracdask.files.location import Location
+from fracdask.io import lease
 
 pytestmark = pytest.mark.usefixtures("narrow_blocks")
 

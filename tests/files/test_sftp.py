@@ -10,7 +10,7 @@ from sftp_server import PASSWORD, serving_sftp
 
 from fracdask import FracdaskError, fit
 from fracdask.engine import overlap
-from fracdask.io import location
+from fracdask.files import location
 from fracdask.io.block_store import BlockStore
 
 pytestmark = pytest.mark.usefixtures("narrow_blocks")

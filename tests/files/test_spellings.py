@@ -6,8 +6,8 @@ from pathlib import PureWindowsPath
 import pytest
 
 from fracdask import FracdaskError
-from fracdask.io import location, urls
-from fracdask.io.location import Location
+from fracdask.files import location, urls
+from fracdask.files.location import Location
 
 
 def assert_same_place(one, other):

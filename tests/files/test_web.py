@@ -17,8 +17,8 @@ from servers import serving
 
 from fracdask import FracdaskError, fit, open_result, open_targets
 from fracdask.errors import FracdaskWarning
-from fracdask.io import seekable
-from fracdask.io.location import Location
+from fracdask.files import seekable
+from fracdask.files.location import Location
 
 pytestmark = pytest.mark.usefixtures("narrow_blocks")
 SERVERS = {

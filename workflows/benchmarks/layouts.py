@@ -15,7 +15,7 @@ from harness import best_time, print_row, regression, shape_name
 from scipy import sparse
 
 import fracdask
-from fracdask.io.zarr_store import WatchedStore
+from fracdask.files.zarr_store import WatchedStore
 
 MEASURED_COMMAND = """
 import re, sys, threading, time

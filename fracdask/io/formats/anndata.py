@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fracdask.files.tables.obs import read_frames
+from fracdask.files.tables.variables import SOME_MATRIX, choose_variable
 from fracdask.io.formats.sparse import SparseSource
 from fracdask.io.formats.stored import as_text
 from fracdask.io.source import Axes, Coordinate, Source
 from fracdask.labels.forms import counts_as_text
-from fracdask.tables.annotations import read_frames
-from fracdask.tables.choosing import SOME_MATRIX, choose_variable
 
 MATRIX_PATH = re.compile(r"(?:^|/)(raw/X|layers/[^/]+|X)$")
 

@@ -10,10 +10,10 @@ from scipy import sparse
 from fracdask.design.checks import real_array
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
+from fracdask.files.tables.variables import complex_values
 from fracdask.io.formats.packing import Packing
 from fracdask.io.formats.sparse import sparse_in_memory
 from fracdask.io.source import ArraySource, Box, Source
-from fracdask.tables.choosing import complex_values
 
 AS_STORED = Packing()
 

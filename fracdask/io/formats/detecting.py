@@ -10,6 +10,11 @@ import xarray as xr
 import zarr
 
 from fracdask.errors import InputError
+from fracdask.files.location import Location
+from fracdask.files.tables import matlab
+from fracdask.files.tables.frames import as_table
+from fracdask.files.tables.text import PARQUET_ENDINGS
+from fracdask.files.tables.variables import choose_variable, complex_values
 from fracdask.io.formats.anndata import anndata_axes, matrix_name
 from fracdask.io.formats.arrays import array_source
 from fracdask.io.formats.hdf5 import open_hdf5
@@ -19,12 +24,7 @@ from fracdask.io.formats.raw import open_npy
 from fracdask.io.formats.table import open_frame, open_parquet, open_text
 from fracdask.io.formats.xarray import open_data_array, open_dataset, open_tree
 from fracdask.io.formats.zarr import location_of, open_zarr, open_zarr_node
-from fracdask.io.location import Location
 from fracdask.io.source import Axes, Source
-from fracdask.tables import matlab
-from fracdask.tables.choosing import choose_variable, complex_values
-from fracdask.tables.frames import as_table
-from fracdask.tables.reading import PARQUET_ENDINGS
 
 HDF5_ENDINGS = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".h5ad", ".nwb")
 TEXT_ENDINGS = (".csv", ".tsv", ".txt", ".tab", ".dat", ".1d")

@@ -12,6 +12,8 @@ import numpy as np
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError, NotFoundError
 from fracdask.extras import require
+from fracdask.files.location import Location
+from fracdask.files.tables.variables import SOME_MATRIX, choose_variable, complex_values
 from fracdask.io.formats.anndata import is_anndata, matrix_key, open_anndata
 from fracdask.io.formats.hdf5_labels import (
     axes_of,
@@ -29,10 +31,8 @@ from fracdask.io.formats.stored import (
     not_an_array,
     shapes_to_choose_from,
 )
-from fracdask.io.location import Location
 from fracdask.io.source import Axes, Box, Source
 from fracdask.numerics.arrays import Array
-from fracdask.tables.choosing import SOME_MATRIX, choose_variable, complex_values
 
 COMPLEX_FIELDS = (("real", "imag"), ("r", "i"))
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
+from fracdask.files.location import Location
 from fracdask.io.formats.packing import Packing
-from fracdask.io.location import Location
 from fracdask.io.source import Axes, Box, Source
 from fracdask.numerics.arrays import Array
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fracdask.io.location import Location
+from fracdask.files.location import Location
 from fracdask.io.source import Box
 from fracdask.numerics.arrays import Array
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fracdask.errors import InputError
-from fracdask.tables.choosing import NOT_DATA
+from fracdask.files.tables.variables import NOT_DATA
 
 SPARSE_PARTS = (("data", "indices", "indptr"), ("data", "ir", "jc"))
 

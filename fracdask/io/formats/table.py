@@ -11,14 +11,19 @@ from fracdask.design.checks import real_array
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
 from fracdask.extras import require
-from fracdask.io.location import Location
+from fracdask.files.location import Location
+from fracdask.files.tables.columns import (
+    check_listed,
+    is_digits,
+    is_mostly_numbers,
+    perhaps_annotations,
+)
+from fracdask.files.tables.frames import Table, is_numeric, numpy_dtypes, stored_index_keys
+from fracdask.files.tables.text import TextAmongNumbersError, header_of, joined_text, sheets, typed
 from fracdask.io.source import ArraySource, Axes, Box, Source
 from fracdask.io.target_table import TargetTable
 from fracdask.labels.forms import counts_as_text
 from fracdask.numerics.arrays import Array
-from fracdask.tables.columns import check_listed, is_digits, is_mostly_numbers, perhaps_annotations
-from fracdask.tables.frames import Table, is_numeric, numpy_dtypes, stored_index_keys
-from fracdask.tables.reading import TextAmongNumbersError, header_of, joined_text, sheets, typed
 
 
 def _is_value(frame: pd.DataFrame, listed: Collection[str], where: Any) -> Array:

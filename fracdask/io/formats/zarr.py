@@ -15,6 +15,9 @@ from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import FracdaskError, InputError, NotFoundError, PassingError, StoreError
+from fracdask.files.location import Location
+from fracdask.files.tables.variables import SOME_MATRIX, choose_variable
+from fracdask.files.zarr_store import WatchedStore, run_here
 from fracdask.io.formats.anndata import is_anndata, matrix_key, open_anndata
 from fracdask.io.formats.arrays import array_source
 from fracdask.io.formats.cf import stored_axes
@@ -29,11 +32,8 @@ from fracdask.io.formats.stored import (
     not_an_array,
     shapes_to_choose_from,
 )
-from fracdask.io.location import Location
 from fracdask.io.source import Axes, Box, Source
-from fracdask.io.zarr_store import WatchedStore, run_here
 from fracdask.numerics.arrays import Array
-from fracdask.tables.choosing import SOME_MATRIX, choose_variable
 
 Node = zarr.Array | zarr.Group
 

@@ -11,8 +11,8 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Sto
 from zarr.core.buffer import Buffer, BufferPrototype
 
 from fracdask.errors import StoreError
+from fracdask.files.location import Location, request
 from fracdask.io.layout import Manifest
-from fracdask.io.location import Location, request
 from fracdask.numerics.arrays import Array
 
 METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")

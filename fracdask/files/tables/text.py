@@ -15,10 +15,10 @@ import pandas as pd
 
 from fracdask.errors import FracdaskError, InputError, NotFoundError, PassingError
 from fracdask.extras import require
+from fracdask.files.tables.cells import TEXT, as_numbers, looks_numeric
+from fracdask.files.tables.layout import MISSING, Layout, find_layout, opening_lines, split
+from fracdask.files.tables.lines import LONGEST_LINE, lines_of, too_long
 from fracdask.labels.names import may_be_id
-from fracdask.tables.cells import TEXT, as_numbers, looks_numeric
-from fracdask.tables.layout import MISSING, Layout, find_layout, opening_lines, split
-from fracdask.tables.lines import LONGEST_LINE, lines_of, too_long
 
 OPENING_LINES = 60
 CELLS_AT_ONCE = 500_000

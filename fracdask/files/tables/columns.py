@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fracdask.errors import InputError, a_few
+from fracdask.files.tables.cells import looks_numeric
+from fracdask.files.tables.frames import is_numeric
 from fracdask.labels.keys import Key, Role, column_key
 from fracdask.labels.names import may_be_id, own_name, says_id
-from fracdask.tables.cells import looks_numeric
-from fracdask.tables.frames import is_numeric
 
 CHROMOSOME_NAMES = {"chr", "chrom", "chromosome"}
 # Beside a chromosome column, as featureCounts and BED files have them.

@@ -18,11 +18,11 @@ import numpy as np
 
 from fracdask.digests import digest
 from fracdask.errors import FracdaskError, InputError, NotFoundError, PassingError, StoreError
-from fracdask.io import seekable, urls
-from fracdask.io.durable import PARTIAL, sync_folder, write_durably
-from fracdask.io.failures import ForbiddenError, explain, secrets_in
+from fracdask.files import seekable, urls
+from fracdask.files.durable import PARTIAL, sync_folder, write_durably
+from fracdask.files.failures import ForbiddenError, explain, secrets_in
+from fracdask.files.tables.text import reading
 from fracdask.numerics.arrays import Array
-from fracdask.tables.reading import reading
 
 Result = TypeVar("Result")
 

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from fracdask.errors import InputError
 from fracdask.extras import require
-from fracdask.tables.choosing import NOT_DATA, SOME_MATRIX, complex_values, is_matrix
+from fracdask.files.tables.variables import NOT_DATA, SOME_MATRIX, complex_values, is_matrix
 
 DTYPES = {
     "double": "float64",

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from fracdask.extras import require
-from fracdask.tables.reading import reading
+from fracdask.files.tables.text import reading
 
 
 def read_frames(group: Any, path: str, raw: bool = False) -> tuple[pd.DataFrame, pd.DataFrame]:

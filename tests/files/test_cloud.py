@@ -17,7 +17,7 @@ from servers import KEY, SECRET, Minio, proxy, s3_options, serving
 
 from fracdask import FracdaskError, fit, fit_cv, open_result, predict
 from fracdask.engine import overlap
-from fracdask.io import location
+from fracdask.files import location
 from fracdask.io.block_store import BlockStore
 
 pytestmark = pytest.mark.usefixtures("narrow_blocks")

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from fracdask.errors import NotFoundError, PassingError, StoreError
-from fracdask.io.urls import public_url, split_query
+from fracdask.files.urls import public_url, split_query
 
 PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
 # By name, so that none of the stores' libraries has to be installed.

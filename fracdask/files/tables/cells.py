@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fracdask.errors import InputError
-from fracdask.tables.layout import MISSING, NUMBER
+from fracdask.files.tables.layout import MISSING, NUMBER
 
 TEXT = np.dtypes.StringDType()
 GROUPED = r"[-+−]?[1-9]\d{0,2}(%s\d{3})+"

@@ -1,0 +1,1 @@
+"""Places on disk or at a URL, durable writes, and text tables."""

@@ -1,0 +1,1 @@
+"""Text tables, data frames and MATLAB files, as people save them."""
