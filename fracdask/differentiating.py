@@ -15,7 +15,6 @@ from fracdask.digests import digest
 from fracdask.engine.array_reader import ArrayReader
 from fracdask.errors import InputError, a_few
 from fracdask.fitting import Fitting
-from fracdask.io.layout import labelled
 from fracdask.io.opening import open_targets
 from fracdask.io.source import Coordinate
 from fracdask.jobs import Job
@@ -27,6 +26,7 @@ from fracdask.numerics.derivatives import Contrast, DesignTerms
 from fracdask.operations.model import Levels
 from fracdask.operations.sensitivity import Directional, Influence, Sensitivity
 from fracdask.predicting import match_targets, sample_coordinates, shared_target_labels
+from fracdask.store.layout import labelled
 
 SMALLER = 'Use wrt="targets", fewer `columns`, or fracdask.influence'
 

@@ -37,8 +37,6 @@ from fracdask.errors import FracdaskWarning, InputError, PassingError, ResourceE
 from fracdask.files.location import Location
 from fracdask.io.columns import Columns
 from fracdask.io.inputs import Inputs, check_visible
-from fracdask.io.layout import FORMAT_VERSION, labelled
-from fracdask.io.result_store import Contents, ResultStore, free_disk
 from fracdask.io.source import ArraySource, Coordinate
 from fracdask.io.targets import Aligned
 from fracdask.io.transforms import transformed
@@ -57,6 +55,8 @@ from fracdask.routes import (
     prefers_sums,
     scratch_in,
 )
+from fracdask.store.claim import Contents, ResultStore, free_disk
+from fracdask.store.layout import FORMAT_VERSION, labelled
 from fracdask.units import size
 
 

@@ -11,9 +11,9 @@ from fracdask.compact import is_compact, with_coefficients
 from fracdask.errors import NotFoundError, StoreError
 from fracdask.files.location import Location
 from fracdask.files.zarr_store import WatchedStore, WholeResultStore
-from fracdask.io.block_store import RECEIPTS, receipted
-from fracdask.io.layout import FORMAT_VERSION, ROOT, Manifest, read_json
 from fracdask.labels.dates import with_restored_labels
+from fracdask.store.blocks import RECEIPTS, receipted
+from fracdask.store.layout import FORMAT_VERSION, ROOT, Manifest, read_json
 
 
 class State(NamedTuple):

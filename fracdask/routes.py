@@ -23,13 +23,13 @@ from fracdask.engine.protocols import Access, Blocks, Reader, Report, Runner, Wo
 from fracdask.errors import ResourceError, StoreError
 from fracdask.files.location import Location
 from fracdask.io.columns import Columns
-from fracdask.io.layout import SCRATCH
 from fracdask.io.pieces import Pieces
 from fracdask.io.staging import IN_USE, Staging, staged_access
 from fracdask.io.summing import Summed, Summing, summed_access
 from fracdask.numerics.condensing import Condenser, group_samples, rows_at_once
 from fracdask.numerics.factors import Problem, factor
 from fracdask.numerics.folds import Split
+from fracdask.store.layout import SCRATCH
 from fracdask.units import size
 
 MOST_TIMES_READ = 1.2

@@ -25,7 +25,7 @@ from jobs import assert_finishes_as_undisturbed
 from servers import Minio, proxy, wait_until
 
 import fracdask
-from fracdask.io.layout import SCRATCH
+from fracdask.store.layout import SCRATCH
 
 HUB, SCHEDULER = "10.0.0.254", "tcp://10.0.0.1:8786"
 WORKERS, CUT_OFF = (2, 3, 4), 4

@@ -22,8 +22,8 @@ from servers import wait_until
 import fracdask
 from fracdask import FracdaskError, open_result
 from fracdask.engine import cluster, plan
-from fracdask.io.block_store import BlockStore
 from fracdask.io.staging import Staging
+from fracdask.store.blocks import BlockStore
 
 
 def _driver(name, targets, out, started):

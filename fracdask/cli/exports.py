@@ -10,7 +10,7 @@ from fracdask.design.files import file_and_part
 from fracdask.errors import InputError
 from fracdask.exporting.files import check_export, export, refuse_input
 from fracdask.files.location import Location
-from fracdask.io.layout import EXPORTS, read_json
+from fracdask.store.layout import EXPORTS, read_json
 
 
 class Exports:

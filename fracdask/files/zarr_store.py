@@ -12,8 +12,8 @@ from zarr.core.buffer import Buffer, BufferPrototype
 
 from fracdask.errors import StoreError
 from fracdask.files.location import Location, request
-from fracdask.io.layout import Manifest
 from fracdask.numerics.arrays import Array
+from fracdask.store.layout import Manifest
 
 METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 CHECKSUM_BYTES = 4

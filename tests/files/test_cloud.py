@@ -18,7 +18,7 @@ from servers import KEY, SECRET, Minio, proxy, s3_options, serving
 from fracdask import FracdaskError, fit, fit_cv, open_result, predict
 from fracdask.engine import overlap
 from fracdask.files import location
-from fracdask.io.block_store import BlockStore
+from fracdask.store.blocks import BlockStore
 
 pytestmark = pytest.mark.usefixtures("narrow_blocks")
 BLOCKS, TARGETS, OUT = 12, "s3://lab/y.zarr", "s3://lab/out.zarr"

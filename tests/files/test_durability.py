@@ -7,8 +7,8 @@ import pytest
 from jobs import X, done_blocks, store
 
 from fracdask import FracdaskError, fit
-from fracdask.io import lease
-from fracdask.io.block_store import BlockStore
+from fracdask.store import lease
+from fracdask.store.blocks import BlockStore
 
 pytestmark = pytest.mark.usefixtures("narrow_blocks")
 BLOCKS = 3

@@ -23,7 +23,7 @@ from fracdask.engine import overlap
 from fracdask.errors import PassingError
 from fracdask.files import location
 from fracdask.files.location import Location
-from fracdask.io import lease
+from fracdask.store import lease
 
 pytestmark = pytest.mark.usefixtures("narrow_blocks")
 

@@ -11,7 +11,7 @@ from sftp_server import PASSWORD, serving_sftp
 from fracdask import FracdaskError, fit
 from fracdask.engine import overlap
 from fracdask.files import location
-from fracdask.io.block_store import BlockStore
+from fracdask.store.blocks import BlockStore
 
 pytestmark = pytest.mark.usefixtures("narrow_blocks")
 

@@ -16,9 +16,9 @@ from jobs import CHUNK, OPERATIONS, X, assert_finishes_as_undisturbed, done_bloc
 import fracdask
 from fracdask import FracdaskError, fit, open_result
 from fracdask.files.location import Location
-from fracdask.io import lease
-from fracdask.io.block_store import BlockStore
-from fracdask.io.frozen import load_operation
+from fracdask.store import lease
+from fracdask.store.blocks import BlockStore
+from fracdask.store.broadcast import load_operation
 
 pytestmark = pytest.mark.usefixtures("narrow_blocks")
 BLOCKS = 6

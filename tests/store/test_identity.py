@@ -21,8 +21,8 @@ from scipy.io import savemat
 import fracdask
 from fracdask import FracdaskError, FracdaskWarning, fit, fit_cv, open_result, open_targets
 from fracdask.errors import ResourceError
-from fracdask.io.block_store import BlockStore
 from fracdask.numerics.checksums import column_checksums
+from fracdask.store.blocks import BlockStore
 
 pytestmark = pytest.mark.usefixtures("narrow_blocks")
 Y = values(4)

@@ -18,9 +18,11 @@ from fracdask.engine.protocols import Blocks, Report
 from fracdask.errors import ResourceError, StoreError
 from fracdask.files.durable import PARTIAL
 from fracdask.files.location import Location, each
-from fracdask.io.block_store import RECEIPTS, BlockStore, receipted
-from fracdask.io.frozen import forget_operation, load_operation, save_operation
-from fracdask.io.layout import (
+from fracdask.operations.base import Operation
+from fracdask.operations.variables import Variable
+from fracdask.store.blocks import RECEIPTS, BlockStore, receipted
+from fracdask.store.broadcast import forget_operation, load_operation, save_operation
+from fracdask.store.layout import (
     EXPORTS,
     MANIFEST,
     MANIFEST_COPY,
@@ -31,9 +33,7 @@ from fracdask.io.layout import (
     frame_files,
     read_json,
 )
-from fracdask.io.lease import Lease, leased
-from fracdask.operations.base import Operation
-from fracdask.operations.variables import Variable
+from fracdask.store.lease import Lease, leased
 from fracdask.units import size
 
 OTHER_JOB = "Choose another `out`, or replace it with overwrite=True (--overwrite)."

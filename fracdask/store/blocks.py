@@ -13,12 +13,12 @@ from fracdask.errors import StoreError
 from fracdask.files.durable import PARTIAL
 from fracdask.files.location import Location, each
 from fracdask.files.zarr_store import checksum
-from fracdask.io.frozen import load_operation
-from fracdask.io.layout import PRIVATE, chunk_keys, read_json
-from fracdask.io.lease import Lease
 from fracdask.numerics.arrays import Array, Workspace
 from fracdask.operations.base import Operation, Outputs
 from fracdask.operations.variables import Variable
+from fracdask.store.broadcast import load_operation
+from fracdask.store.layout import PRIVATE, chunk_keys, read_json
+from fracdask.store.lease import Lease
 
 RECEIPTS = f"{PRIVATE}/receipts"
 

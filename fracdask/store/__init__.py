@@ -1,0 +1,1 @@
+"""A result store: who holds it, what lies in it, and its blocks."""
