@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     from fracdask.errors import FracdaskWarning as FracdaskWarning
     from fracdask.exporting.files import export as export
     from fracdask.exporting.grids import to_grid as to_grid
-    from fracdask.io.opening import open_targets as open_targets
     from fracdask.report import write_report as write_report
     from fracdask.results import open_result as open_result
+    from fracdask.targets.open import open_targets as open_targets
 
 # Names load on first use, so that `fracdask --help` does not wait for Dask, xarray and numba.
 _MODULES = {
@@ -62,7 +62,7 @@ _MODULES = {
     "fit_cv": "api",
     "local_cluster": "engine.launch",
     "open_result": "results",
-    "open_targets": "io.opening",
+    "open_targets": "targets.open",
 }
 __all__ = list(_MODULES)
 

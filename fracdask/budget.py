@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from fracdask.engine.plan import INTERPRETER_BYTES, SLACK_BYTES, Resources, usable
 from fracdask.engine.workers import check_memory
 from fracdask.errors import ResourceError
-from fracdask.io.source import Coordinate
 from fracdask.labels.forms import label_bytes
 from fracdask.numerics.memory import Footprint, spare_memory
+from fracdask.targets.source import Coordinate
 from fracdask.units import size
 
 # Writing labels to a store, and reading them back, takes copies.

@@ -15,8 +15,6 @@ from fracdask.digests import digest
 from fracdask.engine.array_reader import ArrayReader
 from fracdask.errors import InputError, a_few
 from fracdask.fitting import Fitting
-from fracdask.io.opening import open_targets
-from fracdask.io.source import Coordinate
 from fracdask.jobs import Job
 from fracdask.labels.forms import as_labels
 from fracdask.labels.rule import Sides
@@ -27,6 +25,8 @@ from fracdask.operations.model import Levels
 from fracdask.operations.sensitivity import Directional, Influence, Sensitivity
 from fracdask.predicting import match_targets, sample_coordinates, shared_target_labels
 from fracdask.store.layout import labelled
+from fracdask.targets.open import open_targets
+from fracdask.targets.source import Coordinate
 
 SMALLER = 'Use wrt="targets", fewer `columns`, or fracdask.influence'
 

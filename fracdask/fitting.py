@@ -10,8 +10,6 @@ from fracdask.design.design import Design, as_design
 from fracdask.design.splits import checked_splits
 from fracdask.digests import digest
 from fracdask.errors import InputError
-from fracdask.io.opening import open_targets
-from fracdask.io.source import Coordinate
 from fracdask.jobs import Job
 from fracdask.labels.selections import order_mark
 from fracdask.numerics.arrays import precision_of, result_dtype
@@ -24,6 +22,8 @@ from fracdask.operations.fit import Fit
 from fracdask.operations.model import Levels, checked_choice, checked_levels
 from fracdask.operations.path import PathOperation, alphas_fit_float32
 from fracdask.routes import Samples
+from fracdask.targets.open import open_targets
+from fracdask.targets.source import Coordinate
 
 MOST_NAMED_COLLINEAR = MOST_SINGULAR_VALUES = 100
 

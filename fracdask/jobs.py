@@ -35,11 +35,7 @@ from fracdask.engine.workers import (
 )
 from fracdask.errors import FracdaskWarning, InputError, PassingError, ResourceError, StoreError
 from fracdask.files.location import Location
-from fracdask.io.columns import Columns
 from fracdask.io.inputs import Inputs, check_visible
-from fracdask.io.source import ArraySource, Coordinate
-from fracdask.io.targets import Aligned
-from fracdask.io.transforms import transformed
 from fracdask.numerics.arrays import result_dtype
 from fracdask.numerics.memory import Footprint, factoring_footprint
 from fracdask.operations.base import Operation
@@ -57,6 +53,10 @@ from fracdask.routes import (
 )
 from fracdask.store.claim import Contents, ResultStore, free_disk
 from fracdask.store.layout import FORMAT_VERSION, labelled
+from fracdask.targets.align import Aligned
+from fracdask.targets.columns import Columns
+from fracdask.targets.source import ArraySource, Coordinate
+from fracdask.targets.transforms import transformed
 from fracdask.units import size
 
 

@@ -19,13 +19,6 @@ from fracdask.digests import digest
 from fracdask.engine.array_reader import ArrayReader
 from fracdask.errors import InputError
 from fracdask.files.location import Location
-from fracdask.io.columns import Columns
-from fracdask.io.formats.cf import coordinates_of
-from fracdask.io.grid import NUMBERED, coordinate_name, levels_of
-from fracdask.io.joining import same_geometry
-from fracdask.io.opening import open_targets
-from fracdask.io.source import Coordinate
-from fracdask.io.targets import Aligned, Targets
 from fracdask.jobs import Job
 from fracdask.labels.forms import flat_index
 from fracdask.labels.rule import Sides
@@ -35,6 +28,13 @@ from fracdask.operations.predict import Predict
 from fracdask.operations.score import Score, scoring_geometry
 from fracdask.results import open_result
 from fracdask.routes import Samples
+from fracdask.targets.align import Aligned, Targets
+from fracdask.targets.columns import Columns
+from fracdask.targets.concat import same_geometry
+from fracdask.targets.coordinates import NUMBERED, coordinate_name, levels_of
+from fracdask.targets.formats.cf import coordinates_of
+from fracdask.targets.open import open_targets
+from fracdask.targets.source import Coordinate
 
 
 class Model:

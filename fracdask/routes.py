@@ -22,7 +22,6 @@ from fracdask.engine.progress import Progress
 from fracdask.engine.protocols import Access, Blocks, Reader, Report, Runner, Work
 from fracdask.errors import ResourceError, StoreError
 from fracdask.files.location import Location
-from fracdask.io.columns import Columns
 from fracdask.io.pieces import Pieces
 from fracdask.io.staging import IN_USE, Staging, staged_access
 from fracdask.io.summing import Summed, Summing, summed_access
@@ -30,6 +29,7 @@ from fracdask.numerics.condensing import Condenser, group_samples, rows_at_once
 from fracdask.numerics.factors import Problem, factor
 from fracdask.numerics.folds import Split
 from fracdask.store.layout import SCRATCH
+from fracdask.targets.columns import Columns
 from fracdask.units import size
 
 MOST_TIMES_READ = 1.2

@@ -17,7 +17,7 @@ from sklearn import model_selection as splitters
 from sklearn.linear_model import RidgeCV
 
 from fracdask import Design, FracdaskError, FracdaskWarning, fit, fit_cv, score
-from fracdask.io.formats.zarr import ZarrSource
+from fracdask.targets.formats.zarr import ZarrSource
 
 MSE = "neg_mean_squared_error"
 FRACTIONS = [0.3, 1, 0.02, 0, 0.8]

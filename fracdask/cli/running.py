@@ -21,9 +21,9 @@ from fracdask.engine.threads import core_count
 from fracdask.engine.workers import SHARE_OF_LIMIT, machine_memory, parse_memory
 from fracdask.errors import InputError
 from fracdask.files.location import Location
-from fracdask.io.opening import open_targets
-from fracdask.io.targets import Targets
 from fracdask.results import open_result, state_of
+from fracdask.targets.align import Targets
+from fracdask.targets.open import open_targets
 
 
 def run_job_file(job: JobFile, only_plan: bool) -> str:

@@ -99,10 +99,10 @@ def _stream(
     model_parts: Sequence[ArrayReader],
 ) -> Outputs:
     from fracdask.design.rows import Rows
-    from fracdask.io.opening import open_targets
     from fracdask.jobs import Job, Run, run_job
     from fracdask.labels.keys import Labels
     from fracdask.routes import Samples
+    from fracdask.targets.open import open_targets
 
     aligned = open_targets(y, sample_dim=0).align(Rows(Labels(len(problem.matrix))))
     job = Job(

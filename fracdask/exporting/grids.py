@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from fracdask.errors import InputError
-from fracdask.io.grid import coordinate_name
 from fracdask.labels.dates import from_json
+from fracdask.targets.coordinates import coordinate_name
 
 
 def grid_of(array: xr.DataArray | xr.Dataset) -> dict[str, Any]:

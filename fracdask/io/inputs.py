@@ -13,7 +13,7 @@ import zarr
 
 from fracdask.errors import StoreError
 from fracdask.files.location import Location
-from fracdask.io.formats.zarr import location_of, store_location
+from fracdask.targets.formats.zarr import location_of, store_location
 
 
 class _Finder(cloudpickle.Pickler):  # type: ignore[misc]

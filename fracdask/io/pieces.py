@@ -10,9 +10,9 @@ import numpy as np
 
 from fracdask.engine.protocols import ReadLog
 from fracdask.engine.tasks import in_memory
-from fracdask.io.columns import Columns
-from fracdask.io.source import Box, Outline
 from fracdask.numerics.arrays import Array
+from fracdask.targets.columns import Columns
+from fracdask.targets.source import Box, Outline
 
 
 class Piece(NamedTuple):

@@ -17,8 +17,8 @@ from fracdask.engine.protocols import Access, Blocks, ReadLog, Report, Shipped, 
 from fracdask.errors import StoreError
 from fracdask.files.location import Location, each
 from fracdask.io.pieces import Piece, Pieces
-from fracdask.io.source import concatenated
 from fracdask.numerics.arrays import Array, dense
+from fracdask.targets.source import concatenated
 
 POINTER = np.dtype(np.int64)
 IN_USE = "in-use"

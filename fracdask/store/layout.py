@@ -13,10 +13,10 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from fracdask.engine.protocols import Blocks
 from fracdask.files.location import Location
-from fracdask.io.source import Coordinate
 from fracdask.labels.dates import with_plain_labels
 from fracdask.labels.forms import is_positional
 from fracdask.operations.variables import Variable, attributes_of
+from fracdask.targets.source import Coordinate
 
 FORMAT_VERSION = 1
 ROOT, PRIVATE, MANIFEST = "zarr.json", "_fracdask", "_fracdask/job.json"

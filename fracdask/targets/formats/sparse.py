@@ -7,8 +7,8 @@ from scipy import sparse
 
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
-from fracdask.io.source import ArraySource, Box, Source
 from fracdask.numerics.arrays import Array
+from fracdask.targets.source import ArraySource, Box, Source
 
 TALL_SAMPLES = 50_000
 

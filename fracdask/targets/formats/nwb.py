@@ -6,9 +6,9 @@ import numpy as np
 
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
-from fracdask.io.formats.stored import StoredArray, StoredGroup
-from fracdask.io.source import Box, Source
 from fracdask.numerics.arrays import Array
+from fracdask.targets.formats.stored import StoredArray, StoredGroup
+from fracdask.targets.source import Box, Source
 
 
 class ConvertedSource(Source):

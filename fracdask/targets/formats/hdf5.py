@@ -14,25 +14,25 @@ from fracdask.errors import InputError, NotFoundError
 from fracdask.extras import require
 from fracdask.files.location import Location
 from fracdask.files.tables.variables import SOME_MATRIX, choose_variable, complex_values
-from fracdask.io.formats.anndata import is_anndata, matrix_key, open_anndata
-from fracdask.io.formats.hdf5_labels import (
+from fracdask.numerics.arrays import Array
+from fracdask.targets.formats.anndata import is_anndata, matrix_key, open_anndata
+from fracdask.targets.formats.hdf5_labels import (
     axes_of,
     is_dataset,
     is_netcdf,
     stored_array,
     stored_group,
 )
-from fracdask.io.formats.nwb import in_units
-from fracdask.io.formats.packing import Packing
-from fracdask.io.formats.stored import (
+from fracdask.targets.formats.nwb import in_units
+from fracdask.targets.formats.packed import Packing
+from fracdask.targets.formats.stored import (
     StoredGroup,
     is_sparse_group,
     lineage,
     not_an_array,
     shapes_to_choose_from,
 )
-from fracdask.io.source import Axes, Box, Source
-from fracdask.numerics.arrays import Array
+from fracdask.targets.source import Axes, Box, Source
 
 COMPLEX_FIELDS = (("real", "imag"), ("r", "i"))
 

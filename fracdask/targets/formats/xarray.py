@@ -9,10 +9,10 @@ import xarray as xr
 
 from fracdask.files.location import Location
 from fracdask.files.tables.variables import NOT_DATA, choose_variable
-from fracdask.io.formats.arrays import array_source
-from fracdask.io.formats.cf import coordinates_of
-from fracdask.io.formats.packing import Packing
-from fracdask.io.source import Axes, Source
+from fracdask.targets.formats.arrays import array_source
+from fracdask.targets.formats.cf import coordinates_of
+from fracdask.targets.formats.packed import Packing
+from fracdask.targets.source import Axes, Source
 
 # xarray moves these from the attributes to the encoding once it has applied them.
 DECODED_BY_XARRAY = {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from fracdask.extras import require
-from fracdask.io.formats.cf import stored_axes, unique_dims
-from fracdask.io.formats.stored import (
+from fracdask.targets.formats.cf import stored_axes, unique_dims
+from fracdask.targets.formats.stored import (
     StoredArray,
     StoredGroup,
     as_text,
     lineage,
     listed_coordinates,
 )
-from fracdask.io.source import Axes
+from fracdask.targets.source import Axes
 
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 

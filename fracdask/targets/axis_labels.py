@@ -6,9 +6,9 @@ from functools import partial
 
 import pandas as pd
 
-from fracdask.io.source import Axes, Source
-from fracdask.io.target_table import columns_of_whole_numbers, read_column
 from fracdask.labels.keys import DataColumns, Key, Labels, Role, column_key, index_keys
+from fracdask.targets.source import Axes, Source
+from fracdask.targets.table import columns_of_whole_numbers, read_column
 
 
 def axis_labels(source: Source, parts: Sequence[tuple[Source, Axes]], axis: int) -> Labels:

@@ -18,13 +18,14 @@ from fracdask.errors import FracdaskError, InputError, NotFoundError, PassingErr
 from fracdask.files.location import Location
 from fracdask.files.tables.variables import SOME_MATRIX, choose_variable
 from fracdask.files.zarr_store import WatchedStore, run_here
-from fracdask.io.formats.anndata import is_anndata, matrix_key, open_anndata
-from fracdask.io.formats.arrays import array_source
-from fracdask.io.formats.cf import stored_axes
-from fracdask.io.formats.nwb import in_units
-from fracdask.io.formats.packing import Packing
-from fracdask.io.formats.shards import absent_in_shards
-from fracdask.io.formats.stored import (
+from fracdask.numerics.arrays import Array
+from fracdask.targets.formats.anndata import is_anndata, matrix_key, open_anndata
+from fracdask.targets.formats.arrays import array_source
+from fracdask.targets.formats.cf import stored_axes
+from fracdask.targets.formats.nwb import in_units
+from fracdask.targets.formats.packed import Packing
+from fracdask.targets.formats.shards import absent_in_shards
+from fracdask.targets.formats.stored import (
     StoredArray,
     StoredGroup,
     is_sparse_group,
@@ -32,8 +33,7 @@ from fracdask.io.formats.stored import (
     not_an_array,
     shapes_to_choose_from,
 )
-from fracdask.io.source import Axes, Box, Source
-from fracdask.numerics.arrays import Array
+from fracdask.targets.source import Axes, Box, Source
 
 Node = zarr.Array | zarr.Group
 

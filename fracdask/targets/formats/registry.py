@@ -15,16 +15,16 @@ from fracdask.files.tables import matlab
 from fracdask.files.tables.frames import as_table
 from fracdask.files.tables.text import PARQUET_ENDINGS
 from fracdask.files.tables.variables import choose_variable, complex_values
-from fracdask.io.formats.anndata import anndata_axes, matrix_name
-from fracdask.io.formats.arrays import array_source
-from fracdask.io.formats.hdf5 import open_hdf5
-from fracdask.io.formats.netcdf import open_netcdf_group, open_netcdf_variable
-from fracdask.io.formats.nifti import open_image, open_nifti
-from fracdask.io.formats.raw import open_npy
-from fracdask.io.formats.table import open_frame, open_parquet, open_text
-from fracdask.io.formats.xarray import open_data_array, open_dataset, open_tree
-from fracdask.io.formats.zarr import location_of, open_zarr, open_zarr_node
-from fracdask.io.source import Axes, Source
+from fracdask.targets.formats.anndata import anndata_axes, matrix_name
+from fracdask.targets.formats.arrays import array_source
+from fracdask.targets.formats.hdf5 import open_hdf5
+from fracdask.targets.formats.netcdf import open_netcdf_group, open_netcdf_variable
+from fracdask.targets.formats.nifti import open_image, open_nifti
+from fracdask.targets.formats.raw import open_npy
+from fracdask.targets.formats.table import open_frame, open_parquet, open_text
+from fracdask.targets.formats.xarray import open_data_array, open_dataset, open_tree
+from fracdask.targets.formats.zarr import location_of, open_zarr, open_zarr_node
+from fracdask.targets.source import Axes, Source
 
 HDF5_ENDINGS = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".h5ad", ".nwb")
 TEXT_ENDINGS = (".csv", ".tsv", ".txt", ".tab", ".dat", ".1d")

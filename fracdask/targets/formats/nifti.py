@@ -9,9 +9,9 @@ import numpy as np
 from fracdask.errors import InputError
 from fracdask.extras import require
 from fracdask.files.location import Location
-from fracdask.io.formats.packing import Packing
-from fracdask.io.formats.raw import RawSource, unpacked
-from fracdask.io.source import ArraySource, Axes, Coordinate, Source
+from fracdask.targets.formats.packed import Packing
+from fracdask.targets.formats.raw import RawSource, unpacked
+from fracdask.targets.source import ArraySource, Axes, Coordinate, Source
 
 CIFTI_EXTENSION = 32
 NIFTI2_HEADER_BYTES = 540

@@ -11,9 +11,9 @@ from fracdask.design.checks import real_array
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
 from fracdask.files.tables.variables import complex_values
-from fracdask.io.formats.packing import Packing
-from fracdask.io.formats.sparse import sparse_in_memory
-from fracdask.io.source import ArraySource, Box, Source
+from fracdask.targets.formats.packed import Packing
+from fracdask.targets.formats.sparse import sparse_in_memory
+from fracdask.targets.source import ArraySource, Box, Source
 
 AS_STORED = Packing()
 

@@ -13,8 +13,8 @@ from fracdask.files.location import Location
 from fracdask.numerics.arrays import dense
 
 if TYPE_CHECKING:
-    from fracdask.io.target_table import TargetTable
     from fracdask.labels.keys import Key
+    from fracdask.targets.table import TargetTable
 
 Box = tuple[slice, ...]
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fracdask.io.columns import Columns
-from fracdask.io.source import Axes, Coordinate
 from fracdask.labels.dates import as_json
 from fracdask.labels.forms import flat_index, is_positional, storable
 from fracdask.labels.selections import order_mark
 from fracdask.operations.variables import DESCRIPTIONS
+from fracdask.targets.columns import Columns
+from fracdask.targets.source import Axes, Coordinate
 
 # The attribute of `target` that says how many there were, if their labels are their positions.
 NUMBERED = "numbered"

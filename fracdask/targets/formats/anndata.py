@@ -9,10 +9,10 @@ import pandas as pd
 
 from fracdask.files.tables.obs import read_frames
 from fracdask.files.tables.variables import SOME_MATRIX, choose_variable
-from fracdask.io.formats.sparse import SparseSource
-from fracdask.io.formats.stored import as_text
-from fracdask.io.source import Axes, Coordinate, Source
 from fracdask.labels.forms import counts_as_text
+from fracdask.targets.formats.sparse import SparseSource
+from fracdask.targets.formats.stored import as_text
+from fracdask.targets.source import Axes, Coordinate, Source
 
 MATRIX_PATH = re.compile(r"(?:^|/)(raw/X|layers/[^/]+|X)$")
 

@@ -9,13 +9,13 @@ from fracdask.engine.protocols import ReadLog
 from fracdask.engine.tasks import in_memory
 from fracdask.errors import InputError
 from fracdask.files.location import Location
-from fracdask.io.axis_labels import axis_labels
-from fracdask.io.formats.detecting import Opener
-from fracdask.io.joining import same_geometry
-from fracdask.io.source import Axes
 from fracdask.labels.keys import Labels
 from fracdask.labels.rule import Sides, pair
 from fracdask.numerics.arrays import Array
+from fracdask.targets.axis_labels import axis_labels
+from fracdask.targets.concat import same_geometry
+from fracdask.targets.formats.registry import Opener
+from fracdask.targets.source import Axes
 
 SIDES = Sides(
     "the targets", "the mask", "target", "Or give the mask as a plain array, in the targets' order."

@@ -9,8 +9,8 @@ import pandas as pd
 
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
-from fracdask.io.source import Axes, Box, Coordinate, Source, concatenated
 from fracdask.labels.forms import as_labels
+from fracdask.targets.source import Axes, Box, Coordinate, Source, concatenated
 
 AFFINE_TOLERANCE = 1e-3
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fracdask.io.formats.stored import as_text
 from fracdask.numerics.arrays import Array
+from fracdask.targets.formats.stored import as_text
 
 # What NetCDF stores where nothing was written. Bytes have too few values to spare one.
 NETCDF_DEFAULT_FILL = {

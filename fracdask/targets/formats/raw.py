@@ -12,9 +12,9 @@ import numpy as np
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
 from fracdask.files.location import Location
-from fracdask.io.formats.packing import Packing
-from fracdask.io.source import Axes, Box, Source
 from fracdask.numerics.arrays import Array
+from fracdask.targets.formats.packed import Packing
+from fracdask.targets.source import Axes, Box, Source
 
 LONGEST_NPY_HEADER = 2**16
 

@@ -10,10 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from fracdask.errors import InputError
-from fracdask.io.formats.packing import Packing
-from fracdask.io.formats.stored import StoredArray, StoredGroup, as_text, listed_coordinates
-from fracdask.io.source import Axes, Coordinate
 from fracdask.numerics.arrays import Array
+from fracdask.targets.formats.packed import Packing
+from fracdask.targets.formats.stored import StoredArray, StoredGroup, as_text, listed_coordinates
+from fracdask.targets.source import Axes, Coordinate
 
 
 def stored_axes(array: StoredArray, groups: Sequence[StoredGroup]) -> Axes:

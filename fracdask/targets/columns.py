@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fracdask.engine.protocols import Access, ReadLog
-from fracdask.io.source import Box, Source, concatenated
 from fracdask.numerics.arrays import Array
+from fracdask.targets.source import Box, Source, concatenated
 
 # Zarr decodes up to this many chunks of one read at once.
 CHUNKS_AT_ONCE = 10

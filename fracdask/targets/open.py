@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from fracdask.errors import FracdaskWarning, InputError, NotFoundError
-from fracdask.io.formats.detecting import Opener
-from fracdask.io.joining import joined
-from fracdask.io.masks import open_mask
-from fracdask.io.targets import Targets
 from fracdask.labels.keys import SampleId
+from fracdask.targets.align import Targets
+from fracdask.targets.concat import joined
+from fracdask.targets.formats.registry import Opener
+from fracdask.targets.masks import open_mask
 
 
 def open_targets(

@@ -9,11 +9,11 @@ import numpy as np
 
 from fracdask.errors import InputError
 from fracdask.files.tables.variables import choose_variable
-from fracdask.io.formats.arrays import array_source
-from fracdask.io.formats.cf import stored_axes
-from fracdask.io.formats.packing import Packing
-from fracdask.io.formats.stored import StoredArray, StoredGroup, shapes_to_choose_from
-from fracdask.io.source import Axes, Source
+from fracdask.targets.formats.arrays import array_source
+from fracdask.targets.formats.cf import stored_axes
+from fracdask.targets.formats.packed import Packing
+from fracdask.targets.formats.stored import StoredArray, StoredGroup, shapes_to_choose_from
+from fracdask.targets.source import Axes, Source
 
 
 def open_netcdf_group(group: Any, variable: str | None) -> tuple[Source, Axes]:

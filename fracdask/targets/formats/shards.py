@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fracdask.files.location import Location
-from fracdask.io.source import Box
 from fracdask.numerics.arrays import Array
+from fracdask.targets.source import Box
 
 ABSENT = 2**64 - 1
 ENTRY_BYTES, CHECKSUM_BYTES = 16, 4

@@ -13,9 +13,9 @@ import pandas as pd
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
 from fracdask.files.tables.columns import perhaps_annotations
-from fracdask.io.source import Axes, Box, Coordinate, Source
 from fracdask.labels.keys import OPENING_ROWS, Key, Role, holds_whole_numbers, whole_columns
 from fracdask.numerics.arrays import Array
+from fracdask.targets.source import Axes, Box, Coordinate, Source
 
 TOTAL = re.compile(r"\W*(grand |column )?(totals?|sum)\W*", re.IGNORECASE)
 # Under any other name, a last row is a total only if it is the exact sum of this many.

@@ -20,10 +20,10 @@ from fracdask.files.tables.columns import (
 )
 from fracdask.files.tables.frames import Table, is_numeric, numpy_dtypes, stored_index_keys
 from fracdask.files.tables.text import TextAmongNumbersError, header_of, joined_text, sheets, typed
-from fracdask.io.source import ArraySource, Axes, Box, Source
-from fracdask.io.target_table import TargetTable
 from fracdask.labels.forms import counts_as_text
 from fracdask.numerics.arrays import Array
+from fracdask.targets.source import ArraySource, Axes, Box, Source
+from fracdask.targets.table import TargetTable
 
 
 def _is_value(frame: pd.DataFrame, listed: Collection[str], where: Any) -> Array:

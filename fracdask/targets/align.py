@@ -12,17 +12,17 @@ from fracdask.design.runs import run_codes
 from fracdask.digests import digest
 from fracdask.errors import InputError, a_few
 from fracdask.files.location import Location
-from fracdask.io.axis_labels import axis_labels
-from fracdask.io.columns import Columns
-from fracdask.io.grid import target_coordinates
-from fracdask.io.joining import joined
-from fracdask.io.masks import Mask
-from fracdask.io.source import Axes, Coordinate, Source
 from fracdask.labels.keys import Key, Labels, Role, SampleId, id_names
 from fracdask.labels.links import NEAR_MATCH, Link, Strength, links_between
 from fracdask.labels.names import own_name, says_id
 from fracdask.labels.rule import NAME_THE_KEY, POSITION, Pairing, Sides, pair, refuse_doubt
 from fracdask.numerics.arrays import Array
+from fracdask.targets.axis_labels import axis_labels
+from fracdask.targets.columns import Columns
+from fracdask.targets.concat import joined
+from fracdask.targets.coordinates import target_coordinates
+from fracdask.targets.masks import Mask
+from fracdask.targets.source import Axes, Coordinate, Source
 
 TARGETS = "the targets"
 DOUBT_REMEDY = (

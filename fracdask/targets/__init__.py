@@ -1,0 +1,1 @@
+"""Open targets, line them up with a design, and read them as columns."""
