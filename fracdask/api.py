@@ -12,8 +12,8 @@ from fracdask.differentiating import directional_job, influence_job, sensitivity
 from fracdask.engine.plan import Plan
 from fracdask.errors import InputError
 from fracdask.fitting import fit_cv_job, fit_job
-from fracdask.jobs import Job, Run, plan_job, run_job
 from fracdask.predicting import predict_job, score_job
+from fracdask.run.job import Job, Run, plan_job, run_job
 
 Out = str | os.PathLike[str] | None
 Memory = str | float | None

@@ -15,7 +15,6 @@ from fracdask.digests import digest
 from fracdask.engine.array_reader import ArrayReader
 from fracdask.errors import InputError, a_few
 from fracdask.fitting import Fitting
-from fracdask.jobs import Job
 from fracdask.labels.forms import as_labels
 from fracdask.labels.rule import Sides
 from fracdask.labels.selections import find_values, refuse_reordered
@@ -24,6 +23,7 @@ from fracdask.numerics.derivatives import Contrast, DesignTerms
 from fracdask.operations.model import Levels
 from fracdask.operations.sensitivity import Directional, Influence, Sensitivity
 from fracdask.predicting import match_targets, sample_coordinates, shared_target_labels
+from fracdask.run.job import Job
 from fracdask.store.layout import labelled
 from fracdask.targets.open import open_targets
 from fracdask.targets.source import Coordinate

@@ -10,7 +10,6 @@ from fracdask.design.design import Design, as_design
 from fracdask.design.splits import checked_splits
 from fracdask.digests import digest
 from fracdask.errors import InputError
-from fracdask.jobs import Job
 from fracdask.labels.selections import order_mark
 from fracdask.numerics.arrays import precision_of, result_dtype
 from fracdask.numerics.factors import Problem, factor
@@ -21,7 +20,8 @@ from fracdask.operations.cross_validate import CrossValidate
 from fracdask.operations.fit import Fit
 from fracdask.operations.model import Levels, checked_choice, checked_levels
 from fracdask.operations.path import PathOperation, alphas_fit_float32
-from fracdask.routes import Samples
+from fracdask.run.job import Job
+from fracdask.run.routes.direct import Samples
 from fracdask.targets.open import open_targets
 from fracdask.targets.source import Coordinate
 

@@ -19,7 +19,6 @@ from fracdask.digests import digest
 from fracdask.engine.array_reader import ArrayReader
 from fracdask.errors import InputError
 from fracdask.files.location import Location
-from fracdask.jobs import Job
 from fracdask.labels.forms import flat_index
 from fracdask.labels.rule import Sides
 from fracdask.labels.selections import find_selection, refuse_reordered
@@ -27,7 +26,8 @@ from fracdask.numerics.arrays import Array, precision_of
 from fracdask.operations.predict import Predict
 from fracdask.operations.score import Score, scoring_geometry
 from fracdask.results import open_result
-from fracdask.routes import Samples
+from fracdask.run.job import Job
+from fracdask.run.routes.direct import Samples
 from fracdask.targets.align import Aligned, Targets
 from fracdask.targets.columns import Columns
 from fracdask.targets.concat import same_geometry

@@ -22,7 +22,7 @@ from servers import wait_until
 import fracdask
 from fracdask import FracdaskError, open_result
 from fracdask.engine import cluster, plan
-from fracdask.io.staging import Staging
+from fracdask.run.routes.staged import Staging
 from fracdask.store.blocks import BlockStore
 
 

@@ -99,9 +99,9 @@ def _stream(
     model_parts: Sequence[ArrayReader],
 ) -> Outputs:
     from fracdask.design.rows import Rows
-    from fracdask.jobs import Job, Run, run_job
     from fracdask.labels.keys import Labels
-    from fracdask.routes import Samples
+    from fracdask.run.job import Job, Run, run_job
+    from fracdask.run.routes.direct import Samples
     from fracdask.targets.open import open_targets
 
     aligned = open_targets(y, sample_dim=0).align(Rows(Labels(len(problem.matrix))))

@@ -50,7 +50,7 @@ def route(request, monkeypatch):
         monkeypatch.setattr(routes.Direct, "is_wasteful", lambda *_: True)
         monkeypatch.setattr("fracdask.engine.plan._preferred_width", lambda *_: 25)
     if name == "summed":
-        monkeypatch.setattr("fracdask.jobs.prefers_sums", lambda *_: True)
+        monkeypatch.setattr("fracdask.run.job.prefers_sums", lambda *_: True)
         monkeypatch.setattr(routes, "CONDENSING_GAIN", 1)
     return name
 

@@ -10,8 +10,9 @@ from cases import OPTIONS, assert_same_values, conditioned, options_for, targets
 from scipy import sparse
 from sklearn.model_selection import ShuffleSplit
 
-from fracdask import Design, FracdaskWarning, dry_run, fit, fit_cv, routes, score
+from fracdask import Design, FracdaskWarning, dry_run, fit, fit_cv, score
 from fracdask.files.location import Location
+from fracdask.run.routes import direct as routes
 
 
 def peak_memory(call):

@@ -10,11 +10,11 @@ import numpy as np
 
 from fracdask.engine.overlap import patiently
 from fracdask.engine.protocols import Access, ReadLog, Report, Shipped, same
-from fracdask.io.pieces import Pieces
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.checksums import column_checksums
 from fracdask.numerics.condensing import Condenser, Sums, sums_of
 from fracdask.numerics.factors import Problem
+from fracdask.run.routes.pieces import Pieces
 
 DESIGN = -1  # the key of an item's own rows of the design in its shipment
 

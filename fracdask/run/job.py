@@ -16,7 +16,6 @@ import pandas as pd
 import xarray as xr
 
 from fracdask import __version__
-from fracdask.budget import Budget
 from fracdask.digests import digest
 from fracdask.engine.array_reader import ArrayReader
 from fracdask.engine.executor import Executor, Totals
@@ -35,13 +34,14 @@ from fracdask.engine.workers import (
 )
 from fracdask.errors import FracdaskWarning, InputError, PassingError, ResourceError, StoreError
 from fracdask.files.location import Location
-from fracdask.io.inputs import Inputs, check_visible
 from fracdask.numerics.arrays import result_dtype
 from fracdask.numerics.memory import Footprint, factoring_footprint
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import OUTCOMES, Status, attributes_of
 from fracdask.results import open_result, presented
-from fracdask.routes import (
+from fracdask.run.budget import Budget
+from fracdask.run.inputs import Inputs, check_visible
+from fracdask.run.routes.direct import (
     Condensed,
     Direct,
     FirstPass,

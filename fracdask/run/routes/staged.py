@@ -16,8 +16,8 @@ from fracdask.engine.overlap import patiently
 from fracdask.engine.protocols import Access, Blocks, ReadLog, Report, Shipped, same
 from fracdask.errors import StoreError
 from fracdask.files.location import Location, each
-from fracdask.io.pieces import Piece, Pieces
 from fracdask.numerics.arrays import Array, dense
+from fracdask.run.routes.pieces import Piece, Pieces
 from fracdask.targets.source import concatenated
 
 POINTER = np.dtype(np.int64)

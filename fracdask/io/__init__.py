@@ -1,1 +1,0 @@
-"""Sources of targets, and stores of results."""

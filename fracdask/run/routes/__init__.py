@@ -1,0 +1,1 @@
+"""How a job reads its targets: direct, staged or summed."""
