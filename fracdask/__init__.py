@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from fracdask.api import predict as predict
     from fracdask.api import score as score
     from fracdask.api import sensitivity as sensitivity
-    from fracdask.compact import at_fractions as at_fractions
     from fracdask.compat.drop_ins import FracRidgeRegressor as FracRidgeRegressor
     from fracdask.compat.drop_ins import FracRidgeRegressorCV as FracRidgeRegressorCV
     from fracdask.compat.estimators import FractionalRidge as FractionalRidge
@@ -29,9 +28,10 @@ if TYPE_CHECKING:
     from fracdask.errors import FracdaskError as FracdaskError
     from fracdask.errors import FracdaskWarning as FracdaskWarning
     from fracdask.exporting.files import export as export
-    from fracdask.exporting.grids import to_grid as to_grid
     from fracdask.report import write_report as write_report
-    from fracdask.results import open_result as open_result
+    from fracdask.result.compact import at_fractions as at_fractions
+    from fracdask.result.grid import to_grid as to_grid
+    from fracdask.result.open import open_result as open_result
     from fracdask.targets.open import open_targets as open_targets
 
 # Names load on first use, so that `fracdask --help` does not wait for Dask, xarray and numba.
@@ -52,16 +52,16 @@ _MODULES = {
     "FractionalRidgeCV": "compat.estimators",
     "vec_len": "compat.function",
     "fracridge": "compat.function",
-    "to_grid": "exporting.grids",
+    "to_grid": "result.grid",
     "export": "exporting.files",
     "drift": "design.runs",
     "lagged": "design.runs",
-    "at_fractions": "compact",
+    "at_fractions": "result.compact",
     "score": "api",
     "predict": "api",
     "fit_cv": "api",
     "local_cluster": "engine.launch",
-    "open_result": "results",
+    "open_result": "result.open",
     "open_targets": "targets.open",
 }
 __all__ = list(_MODULES)

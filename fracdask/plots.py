@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from fracdask.errors import InputError, a_few
-from fracdask.exporting.grids import grid_of, to_grid
 from fracdask.extras import require
+from fracdask.result.grid import grid_of, to_grid
 
 MOST_CURVES, MOST_LABELS, MOST_SLICES = 2000, 12, 20
 

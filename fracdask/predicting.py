@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fracdask.compact import alphas_of, is_compact
 from fracdask.design.covariates import covariate_table, sheet_labels
 from fracdask.design.design import Design, as_design
 from fracdask.design.encoding import Encoding
@@ -25,7 +24,8 @@ from fracdask.labels.selections import find_selection, refuse_reordered
 from fracdask.numerics.arrays import Array, precision_of
 from fracdask.operations.predict import Predict
 from fracdask.operations.score import Score, scoring_geometry
-from fracdask.results import open_result
+from fracdask.result.compact import alphas_of, is_compact
+from fracdask.result.open import open_result
 from fracdask.run.job import Job
 from fracdask.run.routes.direct import Samples
 from fracdask.targets.align import Aligned, Targets

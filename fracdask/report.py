@@ -15,10 +15,10 @@ import xarray as xr
 from fracdask import plots
 from fracdask.errors import InputError
 from fracdask.exporting.files import check_destination, written
-from fracdask.exporting.grids import grid_of
 from fracdask.extras import require
 from fracdask.operations.variables import OUTCOMES
-from fracdask.results import open_result
+from fracdask.result.grid import grid_of
+from fracdask.result.open import open_result
 
 TOP_TARGETS, MOST_ANNOTATIONS, LONGEST_TEXT = 15, 4, 200
 PILE_UP_SHARE = 0.2

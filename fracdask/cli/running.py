@@ -21,7 +21,7 @@ from fracdask.engine.threads import core_count
 from fracdask.engine.workers import SHARE_OF_LIMIT, machine_memory, parse_memory
 from fracdask.errors import InputError
 from fracdask.files.location import Location
-from fracdask.results import open_result, state_of
+from fracdask.result.open import open_result, state_of
 from fracdask.targets.align import Targets
 from fracdask.targets.open import open_targets
 

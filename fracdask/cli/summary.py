@@ -10,7 +10,7 @@ import xarray as xr
 from fracdask.files.location import Location
 from fracdask.labels.rule import POSITION
 from fracdask.operations.variables import DESCRIPTIONS, OUTCOMES
-from fracdask.results import how_far, state_of
+from fracdask.result.open import how_far, state_of
 from fracdask.units import size
 
 SHOWN_OPTIONS = (

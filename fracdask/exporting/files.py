@@ -11,13 +11,13 @@ import numpy as np
 import xarray as xr
 
 from fracdask.errors import InputError, StoreError, a_few
-from fracdask.exporting.grids import grid_of
 from fracdask.exporting.maps import write_map
 from fracdask.exporting.tables import write_parquet, write_text
 from fracdask.files.failures import explain
 from fracdask.files.location import Location
 from fracdask.operations.variables import DESCRIPTIONS
-from fracdask.results import open_result
+from fracdask.result.grid import grid_of
+from fracdask.result.open import open_result
 
 Writer = Callable[[xr.DataArray, IO[bytes], str], None]
 WRITERS: dict[tuple[str, ...], Writer] = {

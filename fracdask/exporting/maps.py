@@ -13,8 +13,8 @@ import numpy as np
 import xarray as xr
 
 from fracdask.errors import InputError
-from fracdask.exporting.grids import grid_of, outside_value
 from fracdask.extras import require
+from fracdask.result.grid import grid_of, outside_value
 
 BYTES_AT_ONCE = 2**28
 LARGEST_CIFTI_XML = 2**28

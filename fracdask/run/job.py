@@ -38,7 +38,7 @@ from fracdask.numerics.arrays import result_dtype
 from fracdask.numerics.memory import Footprint, factoring_footprint
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import OUTCOMES, Status, attributes_of
-from fracdask.results import open_result, presented
+from fracdask.result.open import open_result, presented
 from fracdask.run.budget import Budget
 from fracdask.run.inputs import Inputs, check_visible
 from fracdask.run.routes.direct import (
