@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from fracdask.engine.launch import local_cluster as local_cluster
     from fracdask.errors import FracdaskError as FracdaskError
     from fracdask.errors import FracdaskWarning as FracdaskWarning
-    from fracdask.exporting.files import export as export
-    from fracdask.report import write_report as write_report
+    from fracdask.output.export import export as export
+    from fracdask.output.report import write_report as write_report
     from fracdask.result.compact import at_fractions as at_fractions
     from fracdask.result.grid import to_grid as to_grid
     from fracdask.result.open import open_result as open_result
@@ -41,7 +41,7 @@ _MODULES = {
     "FracdaskWarning": "errors",
     "dry_run": "api",
     "fit": "api",
-    "write_report": "report",
+    "write_report": "output.report",
     "directional_derivative": "api",
     "influence": "api",
     "sensitivity": "api",
@@ -53,7 +53,7 @@ _MODULES = {
     "vec_len": "compat.function",
     "fracridge": "compat.function",
     "to_grid": "result.grid",
-    "export": "exporting.files",
+    "export": "output.export",
     "drift": "design.runs",
     "lagged": "design.runs",
     "at_fractions": "result.compact",

@@ -8,8 +8,8 @@ import xarray as xr
 from fracdask.cli.job_file import JobFile
 from fracdask.design.files import file_and_part
 from fracdask.errors import InputError
-from fracdask.exporting.files import check_export, export, refuse_input
 from fracdask.files.location import Location
+from fracdask.output.export import check_export, export, refuse_input
 from fracdask.store.layout import EXPORTS, read_json
 
 

@@ -232,7 +232,7 @@ def report(
     overwrite: Overwrite = False,
 ) -> None:
     """Write one HTML page about a result."""
-    from fracdask.report import write_report
+    from fracdask.output.report import write_report
 
     write_report(result, out, overwrite=overwrite)
 
@@ -265,7 +265,7 @@ def export_variable(
     overwrite: Overwrite = False,
 ) -> None:
     """Write one variable as a map or a table."""
-    from fracdask.exporting.files import export
+    from fracdask.output.export import export
 
     wanted = {
         "fraction": fraction and _numbers(fraction),

@@ -14,9 +14,9 @@ import xarray as xr
 
 from fracdask import plots
 from fracdask.errors import InputError
-from fracdask.exporting.files import check_destination, written
 from fracdask.extras import require
 from fracdask.operations.variables import OUTCOMES
+from fracdask.output.export import check_destination, written
 from fracdask.result.grid import grid_of
 from fracdask.result.open import open_result
 
@@ -60,7 +60,7 @@ def write_report(
 
     jinja = require("jinja2", "plots")
     template = jinja.Environment(autoescape=True).from_string(
-        files("fracdask").joinpath("report.html").read_text("utf-8")
+        files("fracdask.output").joinpath("report.html").read_text("utf-8")
     )
     attrs = dataset.attrs
     page = template.render(

@@ -11,11 +11,11 @@ import numpy as np
 import xarray as xr
 
 from fracdask.errors import InputError, StoreError, a_few
-from fracdask.exporting.maps import write_map
-from fracdask.exporting.tables import write_parquet, write_text
 from fracdask.files.failures import explain
 from fracdask.files.location import Location
 from fracdask.operations.variables import DESCRIPTIONS
+from fracdask.output.maps import write_map
+from fracdask.output.tables import write_parquet, write_text
 from fracdask.result.grid import grid_of
 from fracdask.result.open import open_result
 

@@ -9,7 +9,7 @@ import xarray as xr
 from formats import AFFINE, FORMATS, LABELLED, PLACES, TABLE, VOLUMES, X, Y
 
 from fracdask import FracdaskError, export, fit, fit_cv, open_targets, to_grid
-from fracdask.exporting import maps, tables
+from fracdask.output import maps, tables
 
 MASK = VOLUMES[:8].any(axis=0)
 

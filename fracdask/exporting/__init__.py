@@ -1,1 +1,0 @@
-"""Results in the shapes and formats that the inputs came in."""
