@@ -12,10 +12,10 @@ from fracdask.digests import digest
 from fracdask.errors import InputError
 from fracdask.labels.selections import order_mark
 from fracdask.numerics.arrays import precision_of, result_dtype
-from fracdask.numerics.factors import Problem, factor
-from fracdask.numerics.folds import Split, factor_folds
-from fracdask.numerics.lasso_system import LassoSystem
-from fracdask.numerics.scoring import SCORINGS
+from fracdask.numerics.cv.folds import Split, factor_folds
+from fracdask.numerics.cv.scores import SCORINGS
+from fracdask.numerics.factor.factors import Problem, factor
+from fracdask.numerics.lasso.system import LassoSystem
 from fracdask.operations.cross_validate import CrossValidate
 from fracdask.operations.fit import Fit
 from fracdask.operations.model import Levels, checked_choice, checked_levels

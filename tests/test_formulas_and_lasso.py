@@ -17,7 +17,7 @@ from fracdask import (
     predict,
     score,
 )
-from fracdask.numerics import lasso_system
+from fracdask.numerics.lasso import system as lasso_system
 
 FORMULAS = [
     "~ x * a + b",

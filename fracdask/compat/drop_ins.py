@@ -15,7 +15,7 @@ from fracdask.design.folds import DEFAULT_FOLDS
 from fracdask.design.splits import checked_splits
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.scoring import MSE
+from fracdask.numerics.cv.scores import MSE
 from fracdask.operations.variables import Status
 
 

@@ -22,9 +22,9 @@ from fracdask.design.checks import checked_problem
 from fracdask.design.splits import checked_splits
 from fracdask.errors import InputError
 from fracdask.labels.forms import as_labels
-from fracdask.numerics.factors import Problem
-from fracdask.numerics.folds import Split
-from fracdask.numerics.scoring import MSE, SCORINGS
+from fracdask.numerics.cv.folds import Split
+from fracdask.numerics.cv.scores import MSE, SCORINGS
+from fracdask.numerics.factor.factors import Problem
 from fracdask.operations.model import Levels, checked_choice, default_levels
 
 FLOATS = (np.float64, np.float32)

@@ -15,7 +15,7 @@ from fracdask.compat.solving import (
 from fracdask.design.checks import checked_problem, real_array
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.small import SMALL_WORK, fit_small
+from fracdask.numerics.ridge.small import SMALL_WORK, fit_small
 
 
 def fracridge(

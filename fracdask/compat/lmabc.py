@@ -12,8 +12,8 @@ from fracdask.design.encoding import numeric_values
 from fracdask.design.formula import parse
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.constraints import Constraints
-from fracdask.numerics.factors import penalty_scales
+from fracdask.numerics.factor.constraints import Constraints
+from fracdask.numerics.factor.factors import penalty_scales
 from fracdask.operations.model import checked_choice
 
 PATH_LENGTH = 100

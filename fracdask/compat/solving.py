@@ -18,8 +18,8 @@ from fracdask.engine.tasks import Feed, NonFiniteTargetError
 from fracdask.engine.threads import ThreadRunner, core_count
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, precision_of
-from fracdask.numerics.factors import Problem, factor
-from fracdask.numerics.folds import Split, factor_folds
+from fracdask.numerics.cv.folds import Split, factor_folds
+from fracdask.numerics.factor.factors import Problem, factor
 from fracdask.operations.base import Operation, Outputs
 from fracdask.operations.cross_validate import CrossValidate
 from fracdask.operations.fit import Fit

@@ -7,7 +7,7 @@ import numpy as np
 
 from fracdask.errors import InputError, a_few
 from fracdask.numerics.arrays import EPS64, Array, precision_of
-from fracdask.numerics.factors import Problem
+from fracdask.numerics.factor.factors import Problem
 
 # Squares of values, and their ratios, must stay inside float64.
 LARGEST_VALUE = 1e60

@@ -24,7 +24,7 @@ from fracdask.files.tables.text import Wanted
 from fracdask.labels.forms import flat_index, is_positional
 from fracdask.labels.keys import SampleId
 from fracdask.numerics.arrays import EPS64, Array
-from fracdask.numerics.factors import Factors, factor
+from fracdask.numerics.factor.factors import Factors, factor
 
 
 class Design:

@@ -21,7 +21,7 @@ from fracdask.files.tables.text import Wanted
 from fracdask.labels.comparison import spelled
 from fracdask.labels.forms import is_dates
 from fracdask.numerics.arrays import EPS64, Array, precision_of
-from fracdask.numerics.constraints import Constraints
+from fracdask.numerics.factor.constraints import Constraints
 
 MOST_COLUMNS = 20_000
 # Constraining a term takes time by the cube of its columns, and memory by their square.

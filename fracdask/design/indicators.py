@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.factors import Problem
+from fracdask.numerics.factor.factors import Problem
 
 CELLS_AT_ONCE = 2**22
 PROBED_ROWS = 64

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.factors import Problem
-from fracdask.numerics.folds import Split
+from fracdask.numerics.cv.folds import Split
+from fracdask.numerics.factor.factors import Problem
 
 COLUMNS_AT_ONCE = 16
 # A column that so few samples use, such as a rare word, is not expected in every fold.

@@ -12,9 +12,9 @@ from fracdask.design.folds import assign_folds, folds_across
 from fracdask.design.reach import are_blind, are_spread
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.factors import Problem
-from fracdask.numerics.folds import Split
-from fracdask.numerics.scoring import MSE
+from fracdask.numerics.cv.folds import Split
+from fracdask.numerics.cv.scores import MSE
+from fracdask.numerics.factor.factors import Problem
 
 CLOSED_FORMS = {"loo": "leave one out", "gcv": "generalised cross-validation"}
 MOST_FOLDS = 10_000

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import Array, column_lengths
-from fracdask.numerics.constraints import free_directions
-from fracdask.numerics.factors import Factors, Problem, penalty_scales, remove_confounds
-from fracdask.numerics.leave_one_out import slack
-from fracdask.numerics.scoring import ratio
+from fracdask.numerics.cv.leave_one_out import slack
+from fracdask.numerics.cv.scores import ratio
+from fracdask.numerics.factor.constraints import free_directions
+from fracdask.numerics.factor.factors import Factors, Problem, penalty_scales, remove_confounds
 
 NULL_SHARE = 1e-6
 

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace
-from fracdask.numerics.centring import Centred
-from fracdask.numerics.factors import Factors, Problem
-from fracdask.numerics.folds import Fold, Split, factor_folds
-from fracdask.numerics.held_out import FoldValidator
-from fracdask.numerics.leave_one_out import (
+from fracdask.numerics.centre import Centred
+from fracdask.numerics.cv.folds import Fold, Split, factor_folds
+from fracdask.numerics.cv.k_fold import FoldValidator
+from fracdask.numerics.cv.leave_one_out import (
     ROWS_AT_ONCE,
     TARGETS_AT_ONCE,
     GeneralisedValidator,
     LeaveOneOutValidator,
     slack,
 )
-from fracdask.numerics.ridge import FLOAT32_CONDITION_LIMIT, Projected, RidgeKernel
-from fracdask.numerics.scoring import MSE, Scores, Validator, best_candidates, ratio
+from fracdask.numerics.cv.scores import MSE, Scores, Validator, best_candidates, ratio
+from fracdask.numerics.factor.factors import Factors, Problem
+from fracdask.numerics.ridge.kernel import FLOAT32_CONDITION_LIMIT, Projected, RidgeKernel
 from fracdask.operations.base import Cost, Outputs, Settings
 from fracdask.operations.path import FLOAT32, PathOperation
 from fracdask.operations.variables import STATUS, Variable

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import Array, column_lengths, dense
-from fracdask.numerics.factors import Factors, Problem, remove_confounds
+from fracdask.numerics.factor.factors import Factors, Problem, remove_confounds
 
 COLUMNS_AT_ONCE = 4096
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, for_blas
-from fracdask.numerics.expansion import CACHED_BYTES, Expansion, in_kernel_units
+from fracdask.numerics.ridge.expansion import CACHED_BYTES, Expansion, in_kernel_units
 from fracdask.operations.base import Cost, Operation, tile_width, tiles
 
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, Workspace, dense
-from fracdask.numerics.expansion import CACHED_BYTES
-from fracdask.numerics.factors import Factors, Problem, factor
-from fracdask.numerics.lasso import LassoKernel
-from fracdask.numerics.lasso_system import LassoSystem
-from fracdask.numerics.ridge import FLOAT32_CONDITION_LIMIT, Projected, RidgeKernel
+from fracdask.numerics.factor.factors import Factors, Problem, factor
+from fracdask.numerics.lasso.kernel import LassoKernel
+from fracdask.numerics.lasso.system import LassoSystem
+from fracdask.numerics.ridge.expansion import CACHED_BYTES
+from fracdask.numerics.ridge.kernel import FLOAT32_CONDITION_LIMIT, Projected, RidgeKernel
 from fracdask.operations.base import Cost, Operation, Outputs, tile_width, tiles
 from fracdask.operations.gaps import by_pattern, estimable, lost_columns
 from fracdask.operations.model import Levels

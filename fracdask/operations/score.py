@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fracdask.numerics.arrays import EPS64, Array, Workspace, column_lengths
-from fracdask.numerics.centring import centre
-from fracdask.numerics.factors import Problem, remove_confounds
-from fracdask.numerics.scoring import ratio
+from fracdask.numerics.centre import centre
+from fracdask.numerics.cv.scores import ratio
+from fracdask.numerics.factor.factors import Problem, remove_confounds
 from fracdask.operations.base import Cost, Outputs
 from fracdask.operations.linear_model import ApplyModel
 from fracdask.operations.variables import STATUS, Status, Variable

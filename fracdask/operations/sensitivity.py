@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, dense
+from fracdask.numerics.cv.scores import ratio
 from fracdask.numerics.derivatives import (
     Contrast,
     DesignGradient,
@@ -15,9 +16,8 @@ from fracdask.numerics.derivatives import (
     design_gradient,
     point_at,
 )
-from fracdask.numerics.fractions import alphas_for_each
-from fracdask.numerics.ridge import Projected
-from fracdask.numerics.scoring import ratio
+from fracdask.numerics.ridge.fractions import alphas_for_each
+from fracdask.numerics.ridge.kernel import Projected
 from fracdask.operations.base import Cost, Outputs
 from fracdask.operations.path import PathOperation
 from fracdask.operations.variables import STATUS, Variable

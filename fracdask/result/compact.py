@@ -8,8 +8,8 @@ import xarray as xr
 
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, Workspace
-from fracdask.numerics.expansion import Expansion, in_kernel_units
-from fracdask.numerics.fractions import alphas_for, length_shares
+from fracdask.numerics.ridge.expansion import Expansion, in_kernel_units
+from fracdask.numerics.ridge.fractions import alphas_for, length_shares
 from fracdask.operations.model import checked_levels
 from fracdask.operations.variables import attributes_of
 

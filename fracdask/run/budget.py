@@ -9,7 +9,7 @@ from fracdask.engine.plan import INTERPRETER_BYTES, SLACK_BYTES, Resources, usab
 from fracdask.engine.workers import check_memory
 from fracdask.errors import ResourceError
 from fracdask.labels.forms import label_bytes
-from fracdask.numerics.memory import Footprint, spare_memory
+from fracdask.numerics.factor.memory import Footprint, spare_memory
 from fracdask.targets.source import Coordinate
 from fracdask.units import size
 

@@ -35,7 +35,7 @@ from fracdask.engine.workers import (
 from fracdask.errors import FracdaskWarning, InputError, PassingError, ResourceError, StoreError
 from fracdask.files.location import Location
 from fracdask.numerics.arrays import result_dtype
-from fracdask.numerics.memory import Footprint, factoring_footprint
+from fracdask.numerics.factor.memory import Footprint, factoring_footprint
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import OUTCOMES, Status, attributes_of
 from fracdask.result.open import open_result, presented

@@ -22,9 +22,9 @@ from fracdask.engine.progress import Progress
 from fracdask.engine.protocols import Access, Blocks, Reader, Report, Runner, Work
 from fracdask.errors import ResourceError, StoreError
 from fracdask.files.location import Location
-from fracdask.numerics.condensing import Condenser, group_samples, rows_at_once
-from fracdask.numerics.factors import Problem, factor
-from fracdask.numerics.folds import Split
+from fracdask.numerics.cv.folds import Split
+from fracdask.numerics.factor.factors import Problem, factor
+from fracdask.numerics.sums import Condenser, group_samples, rows_at_once
 from fracdask.run.routes.pieces import Pieces
 from fracdask.run.routes.staged import IN_USE, Staging, staged_access
 from fracdask.run.routes.summed import Summed, Summing, summed_access

@@ -12,8 +12,8 @@ from fracdask.engine.overlap import patiently
 from fracdask.engine.protocols import Access, ReadLog, Report, Shipped, same
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.checksums import column_checksums
-from fracdask.numerics.condensing import Condenser, Sums, sums_of
-from fracdask.numerics.factors import Problem
+from fracdask.numerics.factor.factors import Problem
+from fracdask.numerics.sums import Condenser, Sums, sums_of
 from fracdask.run.routes.pieces import Pieces
 
 DESIGN = -1  # the key of an item's own rows of the design in its shipment

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import Array, column_lengths
-from fracdask.numerics.memory import require_spare
+from fracdask.numerics.factor.memory import require_spare
 
 # The Gram matrix loses eps × this ratio of its eigenvalues: about 1e-10.
 GRAM_CONDITION_LIMIT = 1e6
@@ -75,7 +75,7 @@ def _through_svd(matrix: Array, lengths: Array, cutoff: float) -> Decomposition:
         frame, core = frame @ turn[:, :rank], turn[:, :rank].T @ core
     sizes = column_lengths(matrix)
     if rank and sizes.max() > GRADING_LIMIT * sizes.min():
-        from fracdask.numerics.graded import graded_svd
+        from fracdask.numerics.factor.graded import graded_svd
 
         spent = min(noise, scaled[rank - 1] / (2 * np.sqrt(len(lengths))))
         left, values, right = graded_svd(core, spent * lengths)

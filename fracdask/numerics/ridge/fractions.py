@@ -3,7 +3,7 @@
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, compiled
-from fracdask.numerics.filters import quadratic_sums
+from fracdask.numerics.ridge.filters import quadratic_sums
 
 # By item size: the relative step whose cubic remainder is negligible, and the noise of a length.
 TOLERANCES = {4: (4e-3, 1e-6), 8: (1e-4, 2e-14)}

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace
-from fracdask.numerics.centring import Centred
-from fracdask.numerics.factors import Factors
-from fracdask.numerics.lasso_system import LassoSystem
-from fracdask.numerics.ridge import Projected, RidgeKernel, Summary
-from fracdask.numerics.scoring import ratio
+from fracdask.numerics.centre import Centred
+from fracdask.numerics.cv.scores import ratio
+from fracdask.numerics.factor.factors import Factors
+from fracdask.numerics.lasso.system import LassoSystem
+from fracdask.numerics.ridge.kernel import Projected, RidgeKernel, Summary
 
 # The whole path, as shares of the alpha at which the first coefficient leaves zero.
 PATH = np.geomspace(1, 1e-4, 17)

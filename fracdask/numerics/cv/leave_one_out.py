@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, column_lengths, compiled, compiled_sum
-from fracdask.numerics.centring import Centred, remove
-from fracdask.numerics.expansion import Expansion
-from fracdask.numerics.factors import Factors
-from fracdask.numerics.filters import quadratic_sums
-from fracdask.numerics.folds import EXTRAPOLATION_LIMIT, whole_basis
-from fracdask.numerics.ridge import Projected, RidgeKernel
-from fracdask.numerics.scoring import Scores
+from fracdask.numerics.centre import Centred, remove
+from fracdask.numerics.cv.folds import EXTRAPOLATION_LIMIT, whole_basis
+from fracdask.numerics.cv.scores import Scores
+from fracdask.numerics.factor.factors import Factors
+from fracdask.numerics.ridge.expansion import Expansion
+from fracdask.numerics.ridge.filters import quadratic_sums
+from fracdask.numerics.ridge.kernel import Projected, RidgeKernel
 
 # Least squares reproduces a sample whose leverage is this close to 1.
 SATURATED = 1e-9

@@ -6,12 +6,12 @@ from dataclasses import fields, replace
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, compiled, for_blas
-from fracdask.numerics.centring import Centred, remove
-from fracdask.numerics.filters import gain, quadratic_sums
-from fracdask.numerics.folds import Fold, whole_basis
-from fracdask.numerics.fractions import alphas_for, length_shares
-from fracdask.numerics.ridge import Projected, RidgeKernel
-from fracdask.numerics.scoring import MSE, Scores, over_folds, ratio
+from fracdask.numerics.centre import Centred, remove
+from fracdask.numerics.cv.folds import Fold, whole_basis
+from fracdask.numerics.cv.scores import MSE, Scores, over_folds, ratio
+from fracdask.numerics.ridge.filters import gain, quadratic_sums
+from fracdask.numerics.ridge.fractions import alphas_for, length_shares
+from fracdask.numerics.ridge.kernel import Projected, RidgeKernel
 
 # Below this many units of rounding, a fold's targets or predictions count as constant.
 FLAT = 30

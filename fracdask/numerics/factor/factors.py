@@ -7,8 +7,8 @@ import numpy as np
 
 from fracdask.numerics.arrays import EPS64, Array, column_lengths
 from fracdask.numerics.blas import threads_for_factoring
-from fracdask.numerics.constraints import Constraints, filled_scales, free_directions
-from fracdask.numerics.decomposition import Decomposition, decompose
+from fracdask.numerics.factor.constraints import Constraints, filled_scales, free_directions
+from fracdask.numerics.factor.decomposition import Decomposition, decompose
 
 # Columns with a larger variance inflation factor are reported as nearly collinear.
 INFLATION_LIMIT = 1e4

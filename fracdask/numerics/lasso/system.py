@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fracdask.numerics.active_set import solve_paths
 from fracdask.numerics.arrays import Array, column_lengths
-from fracdask.numerics.constraints import null_space
-from fracdask.numerics.factors import Problem, penalty_scales, remove_confounds
+from fracdask.numerics.factor.constraints import null_space
+from fracdask.numerics.factor.factors import Problem, penalty_scales, remove_confounds
+from fracdask.numerics.lasso.active_set import solve_paths
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, compiled
-from fracdask.numerics.centring import Centred, rounding_of
+from fracdask.numerics.centre import Centred, rounding_of
 
 CACHED_BYTES = 2**19
 OPENING_ROWS = 32

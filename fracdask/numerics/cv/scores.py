@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, compiled
-from fracdask.numerics.centring import Centred
-from fracdask.numerics.ridge import Projected
+from fracdask.numerics.centre import Centred
+from fracdask.numerics.ridge.kernel import Projected
 
 MSE = "neg_mean_squared_error"
 SCORINGS = (MSE, "r2", "correlation")

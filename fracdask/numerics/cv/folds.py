@@ -9,10 +9,10 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array, column_lengths
 from fracdask.numerics.blas import map_on_cores
-from fracdask.numerics.decomposition import decompose
-from fracdask.numerics.factors import Confounds, Factors, Problem, Rows, factor
-from fracdask.numerics.lasso_system import LassoSystem
-from fracdask.numerics.memory import fold_values, spare_bytes
+from fracdask.numerics.factor.decomposition import decompose
+from fracdask.numerics.factor.factors import Confounds, Factors, Problem, Rows, factor
+from fracdask.numerics.factor.memory import fold_values, spare_bytes
+from fracdask.numerics.lasso.system import LassoSystem
 
 Split = tuple[Array, Array]
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, compiled, for_blas
-from fracdask.numerics.filters import gains_by_target, shrink
-from fracdask.numerics.skeleton import skeleton
+from fracdask.numerics.ridge.filters import gains_by_target, shrink
+from fracdask.numerics.ridge.skeleton import skeleton
 
 # Filtered coordinates are made this many bytes at a time, to stay in the cache.
 CACHED_BYTES = 2**21

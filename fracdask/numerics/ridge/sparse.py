@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, compiled
-from fracdask.numerics.centring import Centred
+from fracdask.numerics.centre import Centred
 
 # If less than this share of a target's squares is left once its mean and nuisance are taken
 # out, subtracting sums has cost too many digits.

@@ -3,9 +3,9 @@
 import numpy as np
 
 from fracdask.numerics.arrays import Array, compiled
-from fracdask.numerics.decomposition import GRAM_CONDITION_LIMIT
-from fracdask.numerics.filters import shrink
-from fracdask.numerics.fractions import TOLERANCES, find_alphas, share_length
+from fracdask.numerics.factor.decomposition import GRAM_CONDITION_LIMIT
+from fracdask.numerics.ridge.filters import shrink
+from fracdask.numerics.ridge.fractions import TOLERANCES, find_alphas, share_length
 
 # Samples × regressors × (rank + targets) up to which this is the faster way.
 SMALL_WORK = 300_000

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, for_blas
-from fracdask.numerics.centring import Centred, centre, remove
-from fracdask.numerics.expansion import Expansion
-from fracdask.numerics.factors import Factors
-from fracdask.numerics.filters import summarise
-from fracdask.numerics.fractions import alphas_for, fractions_at, length_shares
-from fracdask.numerics.one_pass import rotate_in_one_pass
-from fracdask.numerics.sparse import rotate_sparse
+from fracdask.numerics.centre import Centred, centre, remove
+from fracdask.numerics.factor.factors import Factors
+from fracdask.numerics.ridge.expansion import Expansion
+from fracdask.numerics.ridge.filters import summarise
+from fracdask.numerics.ridge.fractions import alphas_for, fractions_at, length_shares
+from fracdask.numerics.ridge.one_pass import rotate_in_one_pass
+from fracdask.numerics.ridge.sparse import rotate_sparse
 
 # Past this condition number most targets would fail the float32 check, so none is tried.
 FLOAT32_CONDITION_LIMIT = 1e3

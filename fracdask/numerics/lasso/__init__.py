@@ -1,0 +1,1 @@
+"""The exact constrained lasso, for one tile of targets."""

@@ -1,0 +1,1 @@
+"""Ridge, for one tile of targets."""
