@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0.dev0"
 
 if TYPE_CHECKING:
-    from fracdask.api import directional_derivative as directional_derivative
-    from fracdask.api import dry_run as dry_run
-    from fracdask.api import fit as fit
-    from fracdask.api import fit_cv as fit_cv
-    from fracdask.api import influence as influence
-    from fracdask.api import predict as predict
-    from fracdask.api import score as score
-    from fracdask.api import sensitivity as sensitivity
+    from fracdask.api.functions import directional_derivative as directional_derivative
+    from fracdask.api.functions import dry_run as dry_run
+    from fracdask.api.functions import fit as fit
+    from fracdask.api.functions import fit_cv as fit_cv
+    from fracdask.api.functions import influence as influence
+    from fracdask.api.functions import predict as predict
+    from fracdask.api.functions import score as score
+    from fracdask.api.functions import sensitivity as sensitivity
     from fracdask.compat.drop_ins import FracRidgeRegressor as FracRidgeRegressor
     from fracdask.compat.drop_ins import FracRidgeRegressorCV as FracRidgeRegressorCV
     from fracdask.compat.estimators import FractionalRidge as FractionalRidge
@@ -39,12 +39,12 @@ _MODULES = {
     "Design": "design.design",
     "FracdaskError": "errors",
     "FracdaskWarning": "errors",
-    "dry_run": "api",
-    "fit": "api",
+    "dry_run": "api.functions",
+    "fit": "api.functions",
     "write_report": "output.report",
-    "directional_derivative": "api",
-    "influence": "api",
-    "sensitivity": "api",
+    "directional_derivative": "api.functions",
+    "influence": "api.functions",
+    "sensitivity": "api.functions",
     "cv_penlmabc": "compat.lmabc",
     "FracRidgeRegressorCV": "compat.drop_ins",
     "FracRidgeRegressor": "compat.drop_ins",
@@ -57,9 +57,9 @@ _MODULES = {
     "drift": "design.runs",
     "lagged": "design.runs",
     "at_fractions": "result.compact",
-    "score": "api",
-    "predict": "api",
-    "fit_cv": "api",
+    "score": "api.functions",
+    "predict": "api.functions",
+    "fit_cv": "api.functions",
     "local_cluster": "engine.launch",
     "open_result": "result.open",
     "open_targets": "targets.open",

@@ -241,7 +241,7 @@ def report(
 def run(job: Annotated[Path, Argument(help="A YAML job file.")], dry_run: DryRun = False) -> None:
     """Run a job file."""
     from fracdask.cli.job_file import load_job_file
-    from fracdask.cli.running import run_job_file
+    from fracdask.cli.runner import run_job_file
 
     print(run_job_file(load_job_file(job), dry_run))
 
@@ -283,7 +283,7 @@ def export_variable(
 
 def _run_options(options: dict[str, Any]) -> None:
     from fracdask.cli.job_file import from_options
-    from fracdask.cli.running import run_job_file
+    from fracdask.cli.runner import run_job_file
 
     given = {name: value for name, value in options.items() if value is not None}
     given |= {name: parse(given[name]) for name, parse in _PARSERS.items() if name in given}

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold
 
+from fracdask.compat.arrays import Path, cross_validate, distinct_levels, fit_path, squeezed
 from fracdask.compat.estimators import Choice, Data, RidgeEstimator, best_of
-from fracdask.compat.solving import Path, cross_validate, distinct_levels, fit_path, squeezed
 from fracdask.design.folds import DEFAULT_FOLDS
 from fracdask.design.splits import checked_splits
 from fracdask.errors import InputError

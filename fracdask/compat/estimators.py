@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import check_scoring
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fracdask.compat.solving import (
+from fracdask.compat.arrays import (
     Path,
     checked_targets,
     cross_validate,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fracdask.compat.solving import (
+from fracdask.compat.arrays import (
     PACKAGE_FRACTIONS,
     checked_targets,
     fit_own_alphas,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fracdask.api import fit, fit_cv
+from fracdask.api.functions import fit, fit_cv
 from fracdask.design.design import Design, formula_table
 from fracdask.design.encoding import numeric_values
 from fracdask.design.formula import parse

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fracdask.api.fitted import match_targets, sample_coordinates, shared_target_labels
+from fracdask.api.study import Fitting
 from fracdask.design.checks import checked_matrix, real_array
 from fracdask.design.rows import Rows
 from fracdask.digests import digest
 from fracdask.engine.array_reader import ArrayReader
 from fracdask.errors import InputError, a_few
-from fracdask.fitting import Fitting
 from fracdask.labels.forms import as_labels
 from fracdask.labels.rule import Sides
 from fracdask.labels.selections import find_values, refuse_reordered
@@ -22,7 +23,6 @@ from fracdask.numerics.arrays import Array
 from fracdask.numerics.derivatives import Contrast, DesignTerms
 from fracdask.operations.model import Levels
 from fracdask.operations.sensitivity import Directional, Influence, Sensitivity
-from fracdask.predicting import match_targets, sample_coordinates, shared_target_labels
 from fracdask.run.job import Job
 from fracdask.store.layout import labelled
 from fracdask.targets.open import open_targets

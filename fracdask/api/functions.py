@@ -8,11 +8,11 @@ from typing import Any
 
 import xarray as xr
 
-from fracdask.differentiating import directional_job, influence_job, sensitivity_job
+from fracdask.api.contrast import directional_job, influence_job, sensitivity_job
+from fracdask.api.fitted import predict_job, score_job
+from fracdask.api.study import fit_cv_job, fit_job
 from fracdask.engine.plan import Plan
 from fracdask.errors import InputError
-from fracdask.fitting import fit_cv_job, fit_job
-from fracdask.predicting import predict_job, score_job
 from fracdask.run.job import Job, Run, plan_job, run_job
 
 Out = str | os.PathLike[str] | None

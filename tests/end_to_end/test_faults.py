@@ -36,7 +36,7 @@ def _driver(name, targets, out, started):
 @pytest.mark.usefixtures("narrow_blocks")
 def test_kill_9_of_the_driver_at_20_random_moments(tmp_path):
     context, moments = multiprocessing.get_context("forkserver"), random.Random(0)
-    context.set_forkserver_preload(["fracdask.api", "distributed"])
+    context.set_forkserver_preload(["fracdask.api.functions", "distributed"])
     targets, names, unfinished = store(tmp_path / "y", 40), ["fit", "compact", "cv", "shared"], 0
     expected = {name: OPERATIONS[name](targets).compute() for name in names}
     for attempt, name in enumerate(names * 5):

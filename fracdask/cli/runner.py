@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fracdask.api import dry_run, fit, fit_cv, influence, predict, score, sensitivity
+from fracdask.api.functions import dry_run, fit, fit_cv, influence, predict, score, sensitivity
 from fracdask.cli.exports import Exports
 from fracdask.cli.job_file import ClusterSection, DesignSection, JobFile, RunSection
 from fracdask.cli.summary import closing_summary
