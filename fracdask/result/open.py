@@ -9,11 +9,12 @@ import xarray as xr
 
 from fracdask.errors import NotFoundError, StoreError
 from fracdask.files.location import Location
-from fracdask.files.zarr_store import WatchedStore, WholeResultStore
+from fracdask.files.zarr_store import WatchedStore
 from fracdask.labels.dates import with_restored_labels
 from fracdask.result.compact import is_compact, with_coefficients
 from fracdask.store.blocks import RECEIPTS, receipted
 from fracdask.store.layout import FORMAT_VERSION, ROOT, Manifest, read_json
+from fracdask.store.reader import WholeResultStore
 
 
 class State(NamedTuple):

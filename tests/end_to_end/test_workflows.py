@@ -8,7 +8,7 @@ import pytest
 from jobs import X, store
 from servers import Minio
 
-WORKFLOWS = Path(__file__).parents[1] / "workflows"
+WORKFLOWS = Path(__file__).parents[2] / "workflows"
 
 
 def run(script, *arguments):

@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold
 
 import fracdask
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored"
 STEPS = np.arange(1.0, 13)
 DESIGN = pd.DataFrame({"rise": STEPS, "wave": np.sin(STEPS), "step": STEPS > 5})
 TARGETS = xr.DataArray(

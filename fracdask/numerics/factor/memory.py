@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from fracdask.errors import ResourceError
 from fracdask.numerics.arrays import Array
-from fracdask.units import size
 
 _spare: ContextVar[float] = ContextVar("spare", default=math.inf)
 
@@ -57,6 +56,6 @@ def require_spare(needed: int, what: str) -> None:
     """For a step that the footprint cannot foresee."""
     if needed > spare_bytes():
         raise ResourceError(
-            f"{what} takes {size(needed - spare_bytes())} more than the budget has left. Raise "
+            f"{what} takes {(needed - spare_bytes()) / 1e6:,.0f} MB more than the budget has left. Raise "
             "`memory`."
         )
