@@ -1,8 +1,6 @@
-"""From the arguments of `predict` and `score` to a job."""
+"""What `predict` and `score` share: a fitted model, lined up with a new design."""
 
-import json
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,23 +19,18 @@ from fracdask.files.location import Location
 from fracdask.labels.forms import flat_index
 from fracdask.labels.rule import Sides
 from fracdask.labels.selections import find_selection, refuse_reordered
-from fracdask.numerics.arrays import Array, precision_of
-from fracdask.operations.predict import Predict
-from fracdask.operations.score import Score, scoring_geometry
+from fracdask.numerics.arrays import Array
 from fracdask.result.compact import alphas_of, is_compact
 from fracdask.result.open import open_result
-from fracdask.run.job import Job
-from fracdask.run.routes.direct import Samples
-from fracdask.targets.align import Aligned, Targets
+from fracdask.run.job import Job, Samples
+from fracdask.targets.align import Aligned
 from fracdask.targets.columns import Columns
-from fracdask.targets.concat import same_geometry
 from fracdask.targets.coordinates import NUMBERED, coordinate_name, levels_of
 from fracdask.targets.formats.cf import coordinates_of
-from fracdask.targets.open import open_targets
 from fracdask.targets.source import Coordinate
 
 
-class Model:
+class FittedModel:
     """A result of `fit` or `fit_cv`, or a selection from one, lined up with a new design."""
 
     def __init__(self, result: Any, design: Any, storage_options: Any) -> None:
@@ -64,8 +57,10 @@ class Model:
         refuse_reordered(fitted, result["regressor"].attrs, given, sides)
         order = find_selection(fitted, given, sides)
         self.columns: Array | slice = slice(None) if order is None else order
-        source = result.encoding.get("source")
-        self.locations = [Location(source)] if source else []
+        source = result.encoding.get("source", "")
+        # One that was opened from a URL has its own credentials, and its graph tells its place.
+        is_named = self.is_path or (source and "://" not in source)
+        self.locations = [Location(source, storage_options)] if is_named else []
 
     def fields(self, matrix: Array) -> dict[str, Any]:
         """The fields of an `ApplyModel` for a matrix with the new design's columns."""
@@ -85,10 +80,11 @@ class Model:
 
     def job(self, name: str, build: Any, coords: dict[str, Coordinate], **attrs: Any) -> Job:
         result = self.result
-        parts = [
-            result["intercept"],
-            *([result["rotated"], alphas_of(result)] if is_compact(result) else [result["coef"]]),
-        ]
+        parts = [result["rotated"], alphas_of(result)] if is_compact(result) else [result["coef"]]
+        parts = [part.variable for part in (result["intercept"], *parts)]
+        if parts[1].chunks is not None:  # so that the maps of a stored result are not loaded whole
+            width = parts[1].chunksizes["target"]
+            parts = [p.chunk({"target": width}) if p.chunks is None else p for p in parts]
         arrays = [part.data if part.dims[0] != "target" else part.data[None] for part in parts]
         kept = coordinates_of(result["intercept"])
         kept["target"] = Coordinate(("target",), result.get_index("target"), result["target"].attrs)
@@ -149,69 +145,6 @@ def sample_coordinates(design: Design) -> dict[str, Coordinate]:
             for name, values in levels.items()
         },
     }
-
-
-def predict_job(result: Any, design: Any, *, storage_options: Any) -> Job:
-    model = Model(result, design, storage_options)
-    return model.job(
-        "predict",
-        lambda _: Predict(**model.fields(model.design.problem.matrix)),
-        sample_coordinates(model.design),
-    )
-
-
-def score_job(result: Any, design: Any, targets: Any, *, storage_options: Any) -> Job:
-    model = Model(result, design, storage_options)
-    opened = open_targets(targets, storage_options=storage_options)
-    opened = _prepared_as_fitted(opened, model)
-    aligned = opened.align(model.design.rows.copy())
-    _check_same_grid(model.result["target"].attrs, aligned.coords["target"].attrs)
-    columns = match_targets(model.result["target"], aligned, "the result")
-
-    def build(samples: Samples) -> Score:
-        matrix, geometry = scoring_geometry(samples.problem)
-        return Score(
-            **model.fields(matrix), **geometry, precision=precision_of(columns.source.dtype)
-        )
-
-    job = model.job("score", build, {}, **aligned.attrs)
-    return replace(
-        job,
-        aligned=aligned._replace(columns=columns),
-        condensable=True,
-        locations=[*job.locations, *opened.locations],
-        named=job.named and opened.are_files,
-    )
-
-
-def _prepared_as_fitted(targets: Targets, model: Model) -> Targets:
-    """The coefficients of a z-scored fit say nothing of targets in their own units."""
-    if not model.result.attrs.get("zscore_runs") or targets.zscore_runs is not None:
-        return targets
-    runs = model.design.runs
-    if runs is None and not (targets.parts or targets.is_list):
-        raise InputError(
-            "The fit's targets were z-scored by run, so these must be too, but their runs are "
-            "unknown. Give the design `runs`, give the targets as a list of runs, or open them "
-            "with `zscore_runs` (--zscore), which is True for a single run."
-        )
-    return replace(targets, zscore_runs=True if runs is None else runs)
-
-
-def _check_same_grid(*attrs: Mapping[str, Any]) -> None:
-    """Targets that are known only by their place in a grid need the same grid."""
-    fitted, given = (json.loads(own.get("grid", "{}")) for own in attrs)
-    if (
-        fitted
-        and given
-        and min(len(fitted["dims"]), len(given["dims"])) + bool(fitted["geometry"]) > 1
-    ):
-        same = all(fitted[key] == given[key] for key in ("shape", "labels"))
-        if not same or not same_geometry(fitted["geometry"], given["geometry"]):
-            raise InputError(
-                f"The new data's grid {given['shape']} is not the result's {fitted['shape']}, in "
-                "shape, labels or affine. Bring them onto one grid."
-            )
 
 
 def match_targets(fitted: xr.DataArray, aligned: Aligned, what: str) -> Columns:

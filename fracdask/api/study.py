@@ -1,59 +1,50 @@
-"""From the arguments of `fit` and `fit_cv` to a job."""
+"""What the fitting functions share: a design and targets that were checked against each other."""
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fracdask.design.checks import checked_flag
-from fracdask.design.design import Design, as_design
-from fracdask.design.splits import checked_splits
-from fracdask.digests import digest
+from fracdask.aliases import Table
+from fracdask.design.design import Design, DesignLike, as_design
 from fracdask.errors import InputError
 from fracdask.labels.selections import order_mark
-from fracdask.numerics.arrays import precision_of, result_dtype
-from fracdask.numerics.cv.folds import Split, factor_folds
-from fracdask.numerics.cv.scores import SCORINGS
+from fracdask.numerics.arrays import Array, precision_of, result_dtype
+from fracdask.numerics.cv.folds import Split
 from fracdask.numerics.factor.factors import Problem, factor
-from fracdask.numerics.lasso.system import LassoSystem
-from fracdask.operations.cross_validate import CrossValidate
-from fracdask.operations.fit import Fit
-from fracdask.operations.model import Levels, checked_choice, checked_levels
+from fracdask.numerics.kernel import Kernel
+from fracdask.numerics.lasso.kernel import LassoKernel
+from fracdask.numerics.ridge.kernel import RidgeKernel
+from fracdask.operations.base import Operation
+from fracdask.operations.levels import Levels
 from fracdask.operations.path import PathOperation, alphas_fit_float32
-from fracdask.run.job import Job
-from fracdask.run.routes.direct import Samples
-from fracdask.targets.open import open_targets
+from fracdask.options import ModelOptions, StorageOptions
+from fracdask.run.job import Job, Samples
+from fracdask.targets.open import TargetsLike, open_targets
 from fracdask.targets.source import Coordinate
 
+KERNELS: dict[str, type[Kernel]] = {"ridge": RidgeKernel, "lasso": LassoKernel}
 MOST_NAMED_COLLINEAR = MOST_SINGULAR_VALUES = 100
 
 
-class Fitting:
-    """A design, targets and a model that have been checked against each other."""
-
+class Study:
     def __init__(
         self,
-        design: Any,
-        targets: Any,
+        design: DesignLike,
+        targets: TargetsLike,
         levels: Levels,
-        penalty: str,
-        keep: str,
-        missing: str,
-        storage_options: Any,
-        groups: Any = None,
+        model: ModelOptions,
+        storage_options: StorageOptions,
+        groups: Table | None = None,
     ) -> None:
-        self.levels = levels
-        self.model = {
-            "penalty": checked_choice(penalty, "penalty", "ridge", "lasso"),
-            "keep": checked_choice(keep, "keep", "coef", "compact", "scores"),
-            "missing": checked_choice(missing, "missing", "flag", "drop", "raise"),
-        }
-        if (keep, missing) == ("compact", "drop"):
+        self.levels, self.model = levels, model
+        if (model.keep, model.missing) == ("compact", "drop"):
             raise InputError(
                 'missing="drop" gives targets their own bases, which keep="compact" cannot store. '
                 'Use keep="coef".'
             )
-        if (keep, penalty) == ("compact", "lasso"):
+        if (model.keep, model.penalty) == ("compact", "lasso"):
             raise InputError(
                 'The lasso has no rotated solution for keep="compact". Use keep="coef".'
             )
@@ -64,21 +55,29 @@ class Fitting:
         self.aligned = self.targets.align(rows)
         self.design: Design = given.with_rows(rows)
 
-    def shared_fields(self, problem: Problem) -> dict[str, Any]:
-        """The fields of a `PathOperation`. This factors the design, or its condensed rows."""
+    @property
+    def runs(self) -> Array:
+        return self.aligned.run_of if self.design.runs is None else self.design.runs
+
+    def fields(self, problem: Problem) -> dict[str, Any]:
+        """Those of a `PathOperation`. This factors the design, or its summed rows."""
         stored = self.aligned.columns.source.dtype
         factors = self.design.factors if problem is self.design.problem else factor(problem)
         return {
-            "factors": factors,
-            "lasso": LassoSystem.of(problem) if self.model["penalty"] == "lasso" else None,
+            "kernel": KERNELS[self.model.penalty].of(problem, factors, precision_of(stored)),
             "levels": self.levels,
-            "keep": self.model["keep"],
+            "keep": self.model.keep,
             "dtype": result_dtype(stored) if alphas_fit_float32(factors) else "float64",
-            "precision": precision_of(stored),
-            "problem": problem if self.model["missing"] == "drop" else None,
+            "problem": problem if self.model.missing == "drop" else None,
         }
 
-    def job(self, name: str, build: Any, splits: list[Split], **options: Any) -> Job:
+    def job(
+        self,
+        name: str,
+        build: Callable[[Samples], Operation],
+        splits: Sequence[Split] = (),
+        options: Mapping[str, Any] = {},
+    ) -> Job:
         levels, targets, regressors = self.levels, self.targets, self.design.regressors
         coords = {
             levels.dim: Coordinate((levels.dim,), levels.values),
@@ -91,18 +90,18 @@ class Fitting:
             "operation": name,
             # JSON has no infinity.
             f"{levels.dim}s": [v if math.isfinite(v) else "inf" for v in levels.values.tolist()],
-            **self.model,
+            **self.model.attributes(),
             **options,
             **self.design.describe(),
             **self.aligned.attrs,
         }
         return Job(
             build,
-            Samples(self.design.problem, splits),
+            Samples(self.design.problem, list(splits)),
             coords,
             attrs,
             aligned=self.aligned,
-            condensable=self.model["missing"] != "drop" and options.get("cv") != "loo",
+            summable=self.model.missing != "drop" and options.get("cv") != "loo",
             locations=targets.locations,
             named=targets.are_files,
             describe=self._describe,
@@ -112,73 +111,11 @@ class Fitting:
     def _describe(self, operation: PathOperation) -> dict[str, Any]:
         factors = operation.factors
         values = np.sqrt(factors.alpha_unit / factors.rates[factors.unpenalised :])
+        shown = np.linspace(0, len(values) - 1, min(len(values), MOST_SINGULAR_VALUES))
         collinear = self.design.regressors[factors.collinear[:MOST_NAMED_COLLINEAR]]
         return {
             "rank": len(factors.rates),
             "condition_number": factors.condition_number,
-            "singular_values": values[
-                np.unique(
-                    np.linspace(0, len(values) - 1, min(len(values), MOST_SINGULAR_VALUES)).astype(
-                        int
-                    )
-                )
-            ].tolist(),
+            "singular_values": values[np.unique(shown.astype(int))].tolist(),
             "collinear_regressors": ", ".join(map(str, collinear)),
         }
-
-
-def fit_job(design: Any, targets: Any, *, fractions: Any, alphas: Any, **model: Any) -> Job:
-    fitting = Fitting(design, targets, checked_levels(fractions, alphas), **model)
-    return fitting.job("fit", lambda samples: Fit(**fitting.shared_fields(samples.problem)), [])
-
-
-def fit_cv_job(
-    design: Any,
-    targets: Any,
-    *,
-    fractions: Any,
-    alphas: Any,
-    cv: Any,
-    groups: Any,
-    shuffle_seed: int | None,
-    scoring: str,
-    select: str,
-    per_target: bool,
-    **model: Any,
-) -> Job:
-    per_target = checked_flag(per_target, "per_target")
-    options: dict[str, Any] = {
-        "scoring": checked_choice(scoring, "scoring", *SCORINGS),
-        "select": checked_choice(select, "select", "best", "1se"),
-        "per_target": int(per_target),
-        "whole_path": int(per_target and fractions is None and alphas is None),
-    }
-    levels = checked_levels(fractions, alphas, per_target)
-    fitting = Fitting(design, targets, levels, **model, groups=groups)
-    problem = fitting.design.problem
-    runs = fitting.aligned.run_of if fitting.design.runs is None else fitting.design.runs
-    method, listed, how = checked_splits(cv, fitting.groups, problem, scoring, runs, shuffle_seed)
-    is_lasso = model["penalty"] == "lasso"
-    if is_lasso and method != "folds":
-        raise InputError(f'The lasso has no closed form for cv="{method}". Give a number of folds.')
-    if select == "1se" and (method == "gcv" or len(listed) == 1):
-        cause = 'cv="gcv"' if method == "gcv" else "a single split"
-        raise InputError(
-            f'select="1se" needs a standard error, which {cause} does not give. Use "best".'
-        )
-
-    def build(samples: Samples) -> CrossValidate:
-        rows = samples.problem
-        shared = fitting.shared_fields(rows)
-        folds = factor_folds(
-            rows, shared["factors"], samples.splits, scoring == "correlation", is_lasso
-        )
-        return CrossValidate(**shared, method=method, folds=folds, **options)
-
-    described = {
-        "cv": len(listed) or method,
-        "folds": how,
-        "groups": int(groups is not None),
-        "splits_digest": digest(listed),
-    }
-    return fitting.job("fit_cv", build, listed, **described, **options)

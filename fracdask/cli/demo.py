@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fracdask.api.functions import fit
+from fracdask.api.fit import fit
 from fracdask.cli.summary import closing_summary
 from fracdask.errors import StoreError
 

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import xarray as xr
 
-from fracdask.cli.job_file import JobFile
 from fracdask.design.files import file_and_part
 from fracdask.errors import InputError
 from fracdask.files.location import Location
@@ -16,7 +16,7 @@ from fracdask.store.layout import EXPORTS, read_json
 class Exports:
     """Checked before the job runs."""
 
-    def __init__(self, job: JobFile, targets: Sequence[Location]) -> None:
+    def __init__(self, job: Any, targets: Sequence[Location]) -> None:
         self.files = {name: Location(path).url for name, path in job.run.export.items()}
         self.store = Location(job.run.out, job.run.storage_options)
         if len(set(self.files.values())) < len(self.files):
@@ -25,7 +25,7 @@ class Exports:
         begun = read_json(self.store, EXPORTS).values() if self.files else ()
         for variable, path in job.run.export.items():
             refuse_input(path, [*targets, *_small_inputs(job)])
-            check_export(variable, path, job.run.overwrite or self.files[variable] in begun)
+            check_export(variable, path, bool(job.run.overwrite) or self.files[variable] in begun)
 
     def write(self, result: xr.Dataset | xr.DataArray) -> None:
         if not self.files:
@@ -37,7 +37,7 @@ class Exports:
         self.store.remove(EXPORTS)
 
 
-def _small_inputs(job: JobFile) -> list[Location]:
+def _small_inputs(job: Any) -> list[Location]:
     design, model = job.design, job.model
     given = design.matrix, design.nuisance, design.sample_weight, design.runs, model.groups
     return [Location(file_and_part(text)[0]) for text in given if isinstance(text, str)]

@@ -3,14 +3,18 @@
 import signal
 import sys
 import warnings
+from dataclasses import fields
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from fracdask import __version__
+from fracdask import __version__, options
+from fracdask.cli.flags import flag, pairs, parsed
 from fracdask.errors import FracdaskError, InputError
+from fracdask.options import Options
 
 app = typer.Typer(
     add_completion=False,
@@ -21,37 +25,44 @@ app = typer.Typer(
 
 DesignPath = Annotated[str, Argument(help="A table, .npy or .mat file: samples × regressors.")]
 TargetsPath = Annotated[list[str], Argument(help="Paths or URLs, joined along samples.")]
-Formula = Annotated[str | None, Option(help="Such as '~ age * sex', of the columns of DESIGN.")]
-Standardize = Annotated[
-    bool, Option("--standardize", help="Penalise in units of each column's sd.")
-]
-PenaltyWeights = Annotated[str | None, Option(help="Such as 1,0,2 or age=0,dose=2.")]
-Mask = Annotated[str | None, Option(help="A file that is non-zero at the targets to use.")]
-Annotations = Annotated[str | None, Option(help="Numeric columns that describe a table's rows.")]
-Runs = Annotated[str | None, Option(help="Run labels, FILE:COLUMN. By default each file is a run.")]
-Lags = Annotated[str | None, Option(help="Delay the design within runs, such as 0,1,2.")]
-Drift = Annotated[int | None, Option(help="Project out polynomials of this degree in each run.")]
-ZScore = Annotated[bool, Option("--zscore", help="Standardise each target within each run.")]
-Exports = Annotated[list[str] | None, Option(help="Also write VARIABLE=FILE. May be repeated.")]
 ResultPath = Annotated[str, Argument(help="The path or URL of a result.")]
-Out = Annotated[str, Option(help="The result store. The same command again resumes it.")]
-Nuisance = Annotated[str | None, Option(help="A table of columns to project out.")]
-SampleWeight = Annotated[
-    str | None, Option(help="One weight for each sample: FILE or FILE:COLUMN.")
-]
-Intercept = Annotated[bool, Option(help="Fit an unpenalised offset.")]
-VariableName = Annotated[str | None, Option(help="The array to use, in a file with several.")]
-SampleDim = Annotated[str | None, Option(help="The name or number of the sample axis.")]
-SampleId = Annotated[
-    str | None,
-    Option(help="The column that labels the samples, or DESIGN_COLUMN=TARGETS_COLUMN, or false."),
-]
-Workers = Annotated[int | None, Option(min=1, help="Start this many local worker processes.")]
-Address = Annotated[str | None, Option(help="The address of a Dask scheduler.")]
-Memory = Annotated[str | None, Option(help="The budget of each worker, such as 2GB.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
-ShowProgress = Annotated[bool | None, Option(help="Show a bar. By default, on a terminal.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing file.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan, and do nothing.")]
+Workers = Annotated[int | None, Option(min=1, help="Start this many local worker processes.")]
+Exports = Annotated[list[str] | None, Option(help="Also write VARIABLE=FILE. May be repeated.")]
+
+
+def _job_command(
+    name: str, help: str, arguments: dict[str, Any], *groups: type[Options], only: Any = None
+) -> None:
+    """A command with every option of these groups or, of the design's, `only` some."""
+    chosen = [
+        own
+        for group in (*options.DESIGN, *groups, options.RunOptions)
+        for own in fields(group)
+        if own.metadata["written"] and (not only or group not in options.DESIGN or own.name in only)
+    ]
+
+    def command(**values: Any) -> None:
+        from fracdask.cli.job_file import from_options
+        from fracdask.cli.runner import run_job_file
+
+        given = {name: value for name, value in values.items() if value is not None}
+        for own in chosen:
+            if own.name in given and own.name != "sample_id":
+                given[own.name] = parsed(given[own.name], own.metadata["written"])
+        given["export"] = dict(pairs(given.get("export", ())))
+        print(run_job_file(from_options(given), given["dry_run"]))
+
+    extras = {"export": (Exports, None), "workers": (Workers, None), "dry_run": (DryRun, False)}
+    keyword = Parameter.KEYWORD_ONLY
+    parameters = [
+        *(Parameter(n, keyword, annotation=kind) for n, kind in arguments.items()),
+        *(flag(own, required=own.name in ("out", "of")) for own in chosen),
+        *(Parameter(n, keyword, annotation=kind, default=d) for n, (kind, d) in extras.items()),
+    ]
+    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    app.command(name, help=help)(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -80,149 +91,33 @@ def demo(
         print(text, flush=True)
 
 
-@app.command()
-def fit(
-    design: DesignPath,
-    targets: TargetsPath,
-    out: Out,
-    fractions: Annotated[
-        str | None, Option(help="Such as 0.1,0.5. By default 0.05, 0.1, ... 1.")
-    ] = None,
-    alphas: Annotated[str | None, Option(help="Fixed penalties, instead of fractions.")] = None,
-    formula: Formula = None,
-    penalty: Annotated[str, Option(help="ridge or lasso.")] = "ridge",
-    keep: Annotated[str, Option(help="coef, compact or scores.")] = "coef",
-    missing: Annotated[str, Option(help="For targets with NaN: flag, drop or raise.")] = "flag",
-    cv: Annotated[str | None, Option(help="Cross-validate: a number of folds, loo or gcv.")] = None,
-    groups: Annotated[
-        str | None, Option(help="Folds keep these together: FILE or FILE:COLUMN.")
-    ] = None,
-    shuffle_seed: Annotated[
-        int | None, Option(help="Shuffle the samples into folds, with this seed.")
-    ] = None,
-    scoring: Annotated[
-        str | None, Option(help="neg_mean_squared_error, r2 or correlation.")
-    ] = None,
-    select: Annotated[str | None, Option(help="best or 1se.")] = None,
-    per_target: Annotated[
-        bool | None,
-        Option("--per-target/--shared", help="Choose a fraction for each target, or one for all."),
-    ] = None,
-    intercept: Intercept = True,
-    standardize: Standardize = False,
-    nuisance: Nuisance = None,
-    sample_weight: SampleWeight = None,
-    penalty_weights: PenaltyWeights = None,
-    tol: Annotated[float | None, Option(help="Relative cut-off for singular values.")] = None,
-    variable: VariableName = None,
-    sample_dim: SampleDim = None,
-    mask: Mask = None,
-    annotations: Annotations = None,
-    sample_id: SampleId = None,
-    runs: Runs = None,
-    lags: Lags = None,
-    drift: Drift = None,
-    zscore: ZScore = False,
-    export: Exports = None,
-    workers: Workers = None,
-    client: Address = None,
-    memory: Memory = None,
-    overwrite: Overwrite = False,
-    progress: ShowProgress = None,
-    dry_run: DryRun = False,
-) -> None:
-    """Fit every target. Any of the cross-validation options makes it choose the fraction."""
-    _run_options(locals())
-
-
-@app.command()
-def predict(
-    result: ResultPath,
-    design: DesignPath,
-    out: Out,
-    sample_id: SampleId = None,
-    runs: Runs = None,
-    lags: Lags = None,
-    export: Exports = None,
-    workers: Workers = None,
-    client: Address = None,
-    memory: Memory = None,
-    overwrite: Overwrite = False,
-    progress: ShowProgress = None,
-    dry_run: DryRun = False,
-) -> None:
-    """Predict every target for new samples."""
-    _run_options(locals())
-
-
-@app.command()
-def score(
-    result: ResultPath,
-    design: DesignPath,
-    targets: TargetsPath,
-    out: Out,
-    intercept: Intercept = True,
-    nuisance: Nuisance = None,
-    sample_weight: SampleWeight = None,
-    variable: VariableName = None,
-    sample_dim: SampleDim = None,
-    mask: Mask = None,
-    annotations: Annotations = None,
-    sample_id: SampleId = None,
-    runs: Runs = None,
-    lags: Lags = None,
-    drift: Drift = None,
-    zscore: ZScore = False,
-    export: Exports = None,
-    workers: Workers = None,
-    client: Address = None,
-    memory: Memory = None,
-    overwrite: Overwrite = False,
-    progress: ShowProgress = None,
-    dry_run: DryRun = False,
-) -> None:
-    """Score a result on new samples."""
-    _run_options(locals())
-
-
-@app.command()
-def sensitivity(
-    design: DesignPath,
-    targets: TargetsPath,
-    out: Out,
-    of: Annotated[str, Option(help="A regressor, intercept, or a contrast such as a=1,b=-1.")],
-    fraction: Annotated[str | None, Option(help="Held fixed: a number, or a --cv result.")] = None,
-    alpha: Annotated[str | None, Option(help="Held fixed, instead of the fraction.")] = None,
-    wrt: Annotated[list[str] | None, Option(help="targets or design. By default both.")] = None,
-    columns: Annotated[list[str] | None, Option(help="Limit the design's part to these.")] = None,
-    k: Annotated[
-        int | None, Option("--top", help="List this many influential samples instead.")
-    ] = None,
-    formula: Formula = None,
-    standardize: Standardize = False,
-    penalty_weights: PenaltyWeights = None,
-    intercept: Intercept = True,
-    nuisance: Nuisance = None,
-    sample_weight: SampleWeight = None,
-    variable: VariableName = None,
-    sample_dim: SampleDim = None,
-    mask: Mask = None,
-    annotations: Annotations = None,
-    sample_id: SampleId = None,
-    runs: Runs = None,
-    lags: Lags = None,
-    drift: Drift = None,
-    zscore: ZScore = False,
-    export: Exports = None,
-    workers: Workers = None,
-    client: Address = None,
-    memory: Memory = None,
-    overwrite: Overwrite = False,
-    progress: ShowProgress = None,
-    dry_run: DryRun = False,
-) -> None:
-    """Show which data drives a coefficient."""
-    _run_options(locals())
+_job_command(
+    "fit",
+    "Fit every target. Any of the cross-validation options makes it choose the fraction.",
+    {"design": DesignPath, "targets": TargetsPath},
+    *options.TARGETS,
+    *options.MODEL,
+)
+_job_command(
+    "predict",
+    "Predict every target for new samples.",
+    {"result": ResultPath, "design": DesignPath},
+    only=options.FOR_PREDICT,
+)
+_job_command(
+    "score",
+    "Score a result on new samples.",
+    {"result": ResultPath, "design": DesignPath, "targets": TargetsPath},
+    *options.TARGETS,
+    only=options.FOR_SCORE,
+)
+_job_command(
+    "sensitivity",
+    "Show which data drives a coefficient: by each value, by sample (--top), or along a change.",
+    {"design": DesignPath, "targets": TargetsPath},
+    *options.TARGETS,
+    *options.CONTRAST,
+)
 
 
 @app.command()
@@ -281,59 +176,11 @@ def export_variable(
     )
 
 
-def _run_options(options: dict[str, Any]) -> None:
-    from fracdask.cli.job_file import from_options
-    from fracdask.cli.runner import run_job_file
-
-    given = {name: value for name, value in options.items() if value is not None}
-    given |= {name: parse(given[name]) for name, parse in _PARSERS.items() if name in given}
-    print(run_job_file(from_options(given), given["dry_run"]))
-
-
 def _numbers(text: str) -> list[float]:
     try:
         return [float(part) for part in text.split(",")]
     except ValueError:
         raise InputError(f"{text!r} is not a list of numbers, such as 0.1,0.5.") from None
-
-
-def _weights(text: str) -> list[float] | dict[str, float]:
-    if "=" not in text:
-        return _numbers(text)
-    pairs = [part.rpartition("=") for part in text.split(",")]
-    return {name.strip(): _numbers(weight)[0] for name, _, weight in pairs}
-
-
-def _exports(pairs: list[str]) -> dict[str, str]:
-    if not all("=" in pair for pair in pairs):
-        raise InputError("--export takes VARIABLE=FILE, such as r2=r2.nii.gz.")
-    return dict(pair.split("=", 1) for pair in pairs)
-
-
-def _number_or_path(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        return text
-
-
-def _number_or_name(text: str) -> int | str:
-    return int(text) if text.removeprefix("-").isdecimal() else text
-
-
-_PARSERS: dict[str, Any] = {
-    "fractions": _numbers,
-    "alphas": _numbers,
-    "penalty_weights": _weights,
-    "sample_dim": _number_or_name,
-    "cv": _number_or_name,
-    "lags": _numbers,
-    "annotations": lambda text: text.split(","),
-    "export": _exports,
-    "of": lambda text: _weights(text) if "=" in text else text,
-    "fraction": _number_or_path,
-    "alpha": _number_or_path,
-}
 
 
 def _interrupt(number: int, _: object) -> None:

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
-from functools import partial
+from dataclasses import fields, replace
+from inspect import signature
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from fracdask.api.functions import dry_run, fit, fit_cv, influence, predict, score, sensitivity
+import fracdask
+from fracdask import options
 from fracdask.cli.exports import Exports
-from fracdask.cli.job_file import ClusterSection, DesignSection, JobFile, RunSection
+from fracdask.cli.job_file import ClusterSection
 from fracdask.cli.summary import closing_summary
 from fracdask.design.design import Design
 from fracdask.design.runs import drift, lagged, run_codes
@@ -19,93 +20,128 @@ from fracdask.engine.launch import local_cluster, queue_cluster
 from fracdask.engine.plan import Resources
 from fracdask.engine.threads import core_count
 from fracdask.engine.workers import SHARE_OF_LIMIT, machine_memory, parse_memory
-from fracdask.errors import InputError
+from fracdask.errors import InputError, a_few
 from fracdask.files.location import Location
 from fracdask.result.open import open_result, state_of
 from fracdask.targets.align import Targets
 from fracdask.targets.open import open_targets
 
 
-def run_job_file(job: JobFile, only_plan: bool) -> str:
+def run_job_file(job: Any, only_plan: bool) -> str:
     """Return the text to print."""
     started = perf_counter()
-    operation, inputs, options = _call(job)
-    options |= job.run.model_dump(exclude={"cluster", "export"})
-    exports = Exports(job, inputs[-1].locations if job.targets else ())
+    operation, arguments = _operation(job)
+    _refuse_idle_options(job, operation)
+    targets = job.targets and _targets(job)
+    inputs = [own for own in (job.model.result, _design(job, targets), targets) if own is not None]
+    arguments |= job.run.given(options.RunOptions)
+    exports = Exports(job, targets.locations if targets else ())
     if only_plan or job.run.cluster:
         # Mistakes are reported before any worker is started or queued.
         expected = {"client": _expected(job.run.cluster)} if job.run.cluster else {}
-        plan = dry_run(operation, *inputs, **options | expected)
+        plan = fracdask.dry_run(operation, *inputs, **arguments | expected)
         if only_plan:
             return str(plan)
     with _client(job.run) as client:
-        result = operation(*inputs, **options | {"client": client})
+        result = operation(*inputs, **arguments | {"client": client})
         exports.write(result)
     return closing_summary(result, perf_counter() - started, list(job.run.export.values()))
 
 
-def _call(job: JobFile) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
-    targets = None
-    if job.targets is not None:
-        opening = job.targets.model_dump(exclude={"zscore"})
-        opening["storage_options"] = job.targets.storage_options or job.run.storage_options
-        opening["zscore_runs"] = job.targets.zscore and (job.design.runs or True)
-        targets = open_targets(**opening)
-    inputs: list[Any] = [_design(job, targets), *([] if targets is None else [targets])]
+def _operation(job: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """The function that the job's keys ask for, and its options."""
+    model, contrast = job.model, job.model.sensitivity
+    if job.targets is None and model.result is None:
+        raise InputError(
+            "`targets` is required, unless `model.result` names a fit to predict from."
+        )
+    if job.run.client and job.run.cluster:
+        raise InputError("Give either `client` or `cluster` (--workers), not both.")
+    if model.result is not None:
+        return fracdask.predict if job.targets is None else fracdask.score, {}
+    if contrast is None:
+        operation = fracdask.fit_cv if model.given(options.CvOptions) else fracdask.fit
+        return operation, model.given(*options.MODEL)
+    if contrast.of is None:
+        raise InputError("`sensitivity` needs `of`: a regressor, or weights by name.")
+    given = contrast.given(*options.CONTRAST)
+    for level in ("fraction", "alpha"):
+        if isinstance(given.get(level), str):
+            given[level] = open_result(given[level], storage_options=job.run.storage_options)
+    if contrast.given(options.DirectionOptions):
+        return fracdask.directional_derivative, given
+    return fracdask.influence if "k" in given else fracdask.sensitivity, given
+
+
+def _refuse_idle_options(job: Any, operation: Callable[..., Any]) -> None:
+    design, name = job.design, operation.__name__
+    given = design.given(*options.DESIGN) | job.model.given(*options.MODEL)
     if job.model.sensitivity is not None:
-        options = job.model.sensitivity.model_dump(exclude_none=True)
-        for level in ("fraction", "alpha"):
-            if isinstance(options.get(level), str):
-                options[level] = open_result(
-                    options[level], storage_options=job.run.storage_options
-                )
-        return influence if "k" in options else sensitivity, inputs, options
-    if job.model.result is not None:
-        return predict if job.targets is None else score, [job.model.result, *inputs], {}
-    return fit_cv if job.model.cross_validates else fit, inputs, job.model.arguments()
+        given |= job.model.sensitivity.given(*options.CONTRAST)
+    for_design = {"predict": options.FOR_PREDICT, "score": options.FOR_SCORE}
+    useful = {
+        *for_design.get(name, design.given(*options.DESIGN)),
+        *signature(operation).parameters,
+    }
+    if job.model.result is not None and design.formula == _stored_formula(job):
+        useful.add("formula")
+    by_run = design.given(options.SeriesOptions) or (job.targets and job.targets.zscore)
+    if not by_run and name not in ("fit_cv", "score"):
+        useful.discard("runs")
+    if design.formula is None:
+        useful.discard("props")
+    defaults = {
+        own.name: own.default for g in (*options.DESIGN, *options.MODEL) for own in fields(g)
+    }
+    if idle := [key for key in given if key not in useful and given[key] != defaults.get(key)]:
+        raise InputError(
+            f"In this job of `{name}`, {a_few(idle)} would have no effect. Leave it out."
+        )
 
 
-def _design(job: JobFile, targets: Targets | None) -> Design:
-    section = job.design
-    options = section.model_dump(exclude={"matrix", "formula", "props", "runs", "lags", "drift"})
-    formula = section.formula
-    if job.model.result is not None:
-        formula = state_of(Location(job.model.result, job.run.storage_options)).attrs.get("formula")
-    if (formula is None and section.props) or (formula and section.lags):
-        raise InputError("`props` needs a formula, and `lags` cannot have one.")
-    make: Any = (
-        Design if formula is None else partial(Design.from_formula, formula, props=section.props)
+def _stored_formula(job: Any) -> str | None:
+    return state_of(Location(job.model.result, job.run.storage_options)).attrs.get("formula")
+
+
+def _targets(job: Any) -> Targets:
+    section = job.targets
+    return open_targets(
+        section.source,
+        **section.given(options.TargetOptions),
+        sample_id=section.sample_id,
+        zscore_runs=section.zscore,
+        storage_options=section.storage_options or job.run.storage_options,
     )
-    design: Design = make(section.matrix, **options) if section.lags is None else _plain(section)
-    if section.lags is None and section.drift is None and section.runs is None:
+
+
+def _design(job: Any, targets: Targets | None) -> Design:
+    section = job.design
+    given = section.given(options.DesignOptions)
+    formula = section.formula if job.model.result is None else _stored_formula(job)
+    if formula and section.lags:
+        raise InputError("`lags` cannot have a formula. Give the design as a matrix.")
+    # The penalty's options are for the lagged columns.
+    later = ("penalty_weights", "standardize", "tol") if section.lags else ()
+    first = {key: value for key, value in given.items() if key not in later}
+    if formula is None:
+        design = Design(section.matrix, **first)
+    else:
+        design = Design.from_formula(formula, section.matrix, props=section.props, **first)
+    if not section.given(options.SeriesOptions):
         return design
     # The key is settled first, so that it is neither lagged nor lost.
     rows = design.rows.copy()
-    runs = rows.vector(section.runs, "runs", are_labels=True)
-    if targets is not None:
-        items = targets.align(rows).items
-        runs = items if runs is None else runs
-    runs = np.ones(design.shape[0], int) if runs is None else runs
-    rows.runs = run_codes(runs, design.shape[0])
+    items = np.zeros(design.shape[0], int) if targets is None else targets.align(rows).items
+    rows.runs = run_codes(items, design.shape[0]) if rows.runs is None else rows.runs
     design = design.with_rows(rows)
     if section.lags is not None:
-        delayed = lagged(design.to_matrix(), section.lags, runs)
-        given = {"nuisance": design.nuisance, "sample_weight": design.problem.weights}
-        options |= given | {"sample_id": False}
-        design = Design(delayed, **options)
+        paired = {"nuisance": design.nuisance, "sample_weight": design.problem.weights}
+        delayed = lagged(design.to_matrix(), section.lags, rows.runs)
+        design = Design(delayed, **given | paired | {"sample_id": False, "runs": None})
         design.rows = replace(rows, labels=rows.labels.only_using(()), key_columns=())
     if section.drift is not None:
-        design = design.with_nuisance(drift(runs, section.drift).to_numpy())
+        design = design.with_nuisance(drift(rows.runs, section.drift).to_numpy())
     return design
-
-
-def _plain(section: DesignSection) -> Design:
-    return Design(
-        section.matrix,
-        nuisance=section.nuisance,
-        sample_weight=section.sample_weight,
-        sample_id=section.sample_id,
-    )
 
 
 def _expected(cluster: ClusterSection) -> Resources:
@@ -114,7 +150,7 @@ def _expected(cluster: ClusterSection) -> Resources:
     return Resources(workers, cluster.threads, SHARE_OF_LIMIT * limit, on_cluster=True)
 
 
-def _client(run: RunSection) -> AbstractContextManager[Any]:
+def _client(run: Any) -> AbstractContextManager[Any]:
     cluster = run.cluster
     if cluster is None:
         return nullcontext(run.client)

@@ -1,6 +1,7 @@
 """Run an operation for plain arrays: no labels, no store, and an error for NaN."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,17 +14,19 @@ from fracdask.engine.executor import Executor
 from fracdask.engine.memory_sink import MemorySink
 from fracdask.engine.plan import SMALL_JOB_FLOPS, Demand, Resources, make_plan
 from fracdask.engine.progress import Progress
-from fracdask.engine.protocols import Blocks
-from fracdask.engine.tasks import Feed, NonFiniteTargetError
+from fracdask.engine.tasks import NonFiniteTargetError
 from fracdask.engine.threads import ThreadRunner, core_count
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, precision_of
-from fracdask.numerics.cv.folds import Split, factor_folds
+from fracdask.numerics.cv.folds import Split
+from fracdask.numerics.cv.k_fold import KFold
 from fracdask.numerics.factor.factors import Problem, factor
+from fracdask.numerics.ridge.folds import ridge_folds
+from fracdask.numerics.ridge.kernel import RidgeKernel
 from fracdask.operations.base import Operation, Outputs
 from fracdask.operations.cross_validate import CrossValidate
 from fracdask.operations.fit import Fit
-from fracdask.operations.model import Levels, checked_levels
+from fracdask.operations.levels import Levels, checked_levels
 
 Build = Callable[[Problem, list[Split]], Operation]
 PACKAGE_FRACTIONS = np.arange(1, 11) / 10
@@ -59,12 +62,12 @@ def solve(
     problem: Problem,
     y: Any,
     splits: list[Split],
-    condensable: bool = True,
+    summable: bool = True,
     model_parts: Sequence[ArrayReader] = (),
 ) -> Outputs:
     try:
         if is_streamed(y):
-            return _stream(build, problem, y, splits, condensable, model_parts)
+            return _stream(build, problem, y, splits, summable, model_parts)
         return _in_memory(build(problem, splits), y, model_parts)
     except NonFiniteTargetError as error:
         raise InputError(
@@ -80,13 +83,8 @@ def _in_memory(operation: Operation, y: Array, model_parts: Sequence[ArrayReader
     plan = make_plan(
         Demand(targets, [reader.access], outputs, cost, False), Resources(1, threads, np.inf)
     )
-    sink, feed = (
-        MemorySink.allocate(operation, targets),
-        Feed((*model_parts, reader), Blocks(targets, plan.block_width), 0, False),
-    )
-    Executor(feed, sink, ThreadRunner(threads), Progress(), refuse_non_finite=True).execute(
-        operation
-    )
+    sink, runner = MemorySink.allocate(operation, targets), ThreadRunner(threads)
+    Executor([*model_parts, reader], plan, sink, runner, Progress(), True).execute(operation)
     return sink.arrays
 
 
@@ -95,13 +93,13 @@ def _stream(
     problem: Problem,
     y: Any,
     splits: list[Split],
-    condensable: bool,
+    summable: bool,
     model_parts: Sequence[ArrayReader],
 ) -> Outputs:
     from fracdask.design.rows import Rows
     from fracdask.labels.keys import Labels
-    from fracdask.run.job import Job, Run, run_job
-    from fracdask.run.routes.direct import Samples
+    from fracdask.run.execution import run_job
+    from fracdask.run.job import Job, Samples
     from fracdask.targets.open import open_targets
 
     aligned = open_targets(y, sample_dim=0).align(Rows(Labels(len(problem.matrix))))
@@ -112,16 +110,14 @@ def _stream(
         {"missing": "raise"},
         model_parts,
         aligned=aligned,
-        condensable=condensable,
+        summable=summable,
     )
-    return {
-        str(name): array.to_numpy() for name, array in run_job(job, Run(progress=False)).items()
-    }
+    return {str(name): array.to_numpy() for name, array in run_job(job, progress=False).items()}
 
 
 def ridge_fields(problem: Problem, levels: Levels, y: Any, dtype: str) -> dict[str, Any]:
-    shared = {"levels": levels, "dtype": dtype, "precision": precision_of(y.dtype), "problem": None}
-    return {"factors": factor(problem), "lasso": None, **shared}
+    kernel = RidgeKernel(factor(problem), precision_of(y.dtype))
+    return {"kernel": kernel, "levels": levels, "dtype": dtype, "problem": None}
 
 
 def distinct_levels(values: Any, as_alphas: bool = False) -> tuple[Levels, Any]:
@@ -160,14 +156,26 @@ def _fit(levels: Levels, y: Any, dtype: str, problem: Problem, _: list[Split]) -
 
 
 def cross_validate(
-    problem: Problem, y: Any, dtype: str, levels: Levels, splits: Splits, **model: Any
+    problem: Problem,
+    y: Any,
+    dtype: str,
+    levels: Levels,
+    splits: Splits,
+    own_fractions: bool = False,
+    **model: Any,
 ) -> Outputs:
-    def build(rows: Problem, own: list[Split]) -> CrossValidate:
-        fields = ridge_fields(rows, levels, y, dtype)
-        folds = factor_folds(rows, fields["factors"], own, model["scoring"] == "correlation")
-        return CrossValidate(**fields, method=splits.method, folds=folds, **model)
+    """With `own_fractions`, each fold is fitted at its own fractions, as in a grid search."""
 
-    return solve(build, problem, y, splits.listed, condensable=splits.method != "loo")
+    def build(rows: Problem, own: list[Split]) -> CrossValidate:
+        fields = ridge_fields(rows, levels, y, dtype) | model
+        if not own_fractions:
+            return CrossValidate.of(rows, splits.method, own, **fields)
+        folds = ridge_folds(rows, fields["kernel"].factors, own, model["scoring"])
+        fractions = np.append(levels.values, 0)
+        folds = tuple(replace(fold, own_fractions=fractions) for fold in folds)
+        return CrossValidate(**fields, validation=KFold(folds, model["scoring"]), splits=())
+
+    return solve(build, problem, y, splits.listed, summable=splits.method != "loo")
 
 
 def squeezed(values: Array, fracs: Any, y: Any) -> Array:

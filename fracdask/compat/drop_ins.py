@@ -3,9 +3,13 @@
 Like the package's own they are not tagged as regressors, or tools would misread that `coef_`.
 """
 
-from typing import Any, Self
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold
 
@@ -13,10 +17,14 @@ from fracdask.compat.arrays import Path, cross_validate, distinct_levels, fit_pa
 from fracdask.compat.estimators import Choice, Data, RidgeEstimator, best_of
 from fracdask.design.folds import DEFAULT_FOLDS
 from fracdask.design.splits import checked_splits
+from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.cv.scores import MSE
 from fracdask.operations.variables import Status
+
+if TYPE_CHECKING:
+    from fracdask.aliases import Folds
 
 
 class _DropIn(RidgeEstimator):
@@ -29,11 +37,11 @@ class _DropIn(RidgeEstimator):
     def _at(self, fraction: float, path: Path, y: Any) -> RidgeEstimator:
         return FracRidgeRegressor(fraction, self.fit_intercept)._keep(path, fraction, y)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: ArrayLike) -> Array:
         """One row for each sample, and then the axes of `coef_` after its first."""
         return np.tensordot(self._checked_new(X), self.coef_, axes=1) + self.intercept_
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R², averaged over the targets and the fractions."""
         predicted, y = self.predict(X), np.asarray(y)
         if predicted.ndim > y.ndim:
@@ -42,24 +50,37 @@ class _DropIn(RidgeEstimator):
         return float(r2_score(*flat, sample_weight=sample_weight))
 
 
+@documented
 class FracRidgeRegressor(_DropIn):
-    """Ridge at given fractions of the least-squares length.
+    """Ridge at given fractions of the least-squares length, in the fracridge package's layout.
 
-    Args:
-        fracs: One fraction or several. By default 0.1, 0.2, ..., 1.
-        fit_intercept: Fit an unpenalised offset.
-        copy_X, jit: Accepted, and have no effect. X is never changed.
-        tol: As in `Design`.
+    Parameters
+    ----------
+    fracs : float or list of float, optional
+        By default 0.1, 0.2, ..., 1.
+    fit_intercept : bool, default False
+        Fit an unpenalised offset.
+    copy_X : bool
+        Has no effect: X is never changed.
+    jit : bool
+        Has no effect: the loops are always compiled.
 
-    Attributes:
-        coef_: (p, f, t), without the axis of a scalar fraction or a 1-D `y`.
-        alpha_: (f, t).
-        intercept_: Shaped like one row of `coef_`; 0.0 without an intercept.
+    Attributes
+    ----------
+    coef_, intercept_ : ndarray
+        (p, f, t) and (f, t), without the axis of a scalar fraction or a 1-D `y`.
+    alpha_ : ndarray
+        (f, t).
+
+    Examples
+    --------
+    >>> fracdask.FracRidgeRegressor([0.5, 1]).fit(X, Y).coef_.shape
+    (3, 2, 8)
     """
 
     def __init__(
         self,
-        fracs: Any = None,
+        fracs: ArrayLike | None = None,
         fit_intercept: bool = False,
         copy_X: bool = True,
         tol: float | None = None,
@@ -68,23 +89,41 @@ class FracRidgeRegressor(_DropIn):
         self.fracs, self.fit_intercept, self.copy_X = fracs, fit_intercept, copy_X
         self.tol, self.jit = tol, jit
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         data = self._checked(X, y, sample_weight, self.tol)
         return self._keep(fit_path(*data, self.fracs), self.fracs, data.y)
 
 
+@documented
 class FracRidgeRegressorCV(_DropIn):
-    """Ridge at the fraction that cross-validation chooses.
+    """Ridge at the fraction that cross-validation chooses, in the fracridge package's layout.
 
-    Args:
-        cv: As in `fit_cv`, but for "loo" and "gcv", which need `per_target`.
-        scoring: Any scikit-learn scorer; R² by default. With `per_target`, a scoring of `fit_cv`.
-        per_target: Choose for each target, as `fit_cv` does.
-        fit_intercept, copy_X, tol, jit: As in `FracRidgeRegressor`.
+    Parameters
+    ----------
+    fit_intercept : bool, default False
+        Fit an unpenalised offset.
+    copy_X : bool
+        Has no effect: X is never changed.
+    jit : bool
+        Has no effect: the loops are always compiled.
+    cv : int, splitter or list of (train, test), optional
+        By default five folds. "loo" and "gcv" need `per_target`.
+    scoring : str or callable, optional
+        Any scikit-learn scorer; R² by default. With `per_target`, a scoring of `fit_cv`.
+    per_target : bool, default False
+        Choose for each target, as `fit_cv` does.
 
-    Attributes:
-        best_frac_, best_score_: One number or, with `per_target`, one for each target.
-        coef_, alpha_, intercept_: As in a `FracRidgeRegressor` of one fraction.
+    Attributes
+    ----------
+    best_frac_, best_score_ : float or ndarray
+        One number or, with `per_target`, one for each target.
+    coef_, intercept_, alpha_
+        As in a `FracRidgeRegressor` of one fraction.
+
+    Examples
+    --------
+    >>> fracdask.FracRidgeRegressorCV().fit(X, Y).coef_.shape
+    (3, 8)
     """
 
     def __init__(
@@ -93,15 +132,20 @@ class FracRidgeRegressorCV(_DropIn):
         copy_X: bool = True,
         tol: float | None = None,
         jit: bool = True,
-        cv: Any = None,
-        scoring: Any = None,
+        cv: Folds | None = None,
+        scoring: str | Callable[..., float] | None = None,
         per_target: bool = False,
     ) -> None:
         self.fit_intercept, self.copy_X, self.tol, self.jit = fit_intercept, copy_X, tol, jit
         self.cv, self.scoring, self.per_target = cv, scoring, per_target
 
     def fit(
-        self, X: Any, y: Any, frac_grid: Any = None, sample_weight: Any = None, groups: Any = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        frac_grid: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         data = self._checked(X, y, sample_weight, self.tol, least=2)
         if self.per_target:

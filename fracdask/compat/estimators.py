@@ -1,10 +1,14 @@
 """Estimators that follow scikit-learn's conventions, and what the drop-ins share with them."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, get_args
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import check_scoring
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -23,10 +27,15 @@ from fracdask.design.splits import checked_splits
 from fracdask.errors import InputError
 from fracdask.labels.forms import as_labels
 from fracdask.numerics.cv.folds import Split
-from fracdask.numerics.cv.scores import MSE, SCORINGS
+from fracdask.numerics.cv.scores import MSE
 from fracdask.numerics.factor.factors import Problem
-from fracdask.operations.model import Levels, checked_choice, default_levels
+from fracdask.operations.levels import Levels, default_levels
+from fracdask.options import Scoring, checked_choice
 
+if TYPE_CHECKING:
+    from fracdask.aliases import Folds
+
+SCORINGS = get_args(Scoring)
 FLOATS = (np.float64, np.float32)
 
 
@@ -48,7 +57,7 @@ class RidgeEstimator(MultiOutputMixin, BaseEstimator, ABC):
     fit_intercept: bool
 
     @abstractmethod
-    def _at(self, fraction: float, path: Path, y: Any) -> "RidgeEstimator":
+    def _at(self, fraction: float, path: Path, y: Any) -> RidgeEstimator:
         """An estimator of one fraction that holds this solution, for a scorer."""
 
     def _checked(
@@ -148,7 +157,7 @@ class _Regressor(RegressorMixin, RidgeEstimator):
     def _at(self, fraction: float, path: Path, y: Any) -> RidgeEstimator:
         return FractionalRidge(fraction, self.fit_intercept)._keep(path, y)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """Predict (samples, targets), or (samples,) if `y` had one axis."""
         return self._checked_new(X) @ self.coef_.T + self.intercept_
 
@@ -179,7 +188,7 @@ class FractionalRidge(_Regressor):
     def __init__(self, fraction: float = 0.5, fit_intercept: bool = True) -> None:
         self.fraction, self.fit_intercept = fraction, fit_intercept
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit `X` (samples, features) to `y` (samples, targets), which may be a Dask array."""
         if np.ndim(self.fraction) or self.fraction is None:
             raise InputError(
@@ -193,48 +202,55 @@ class FractionalRidge(_Regressor):
 class FractionalRidgeCV(_Regressor):
     """Ridge regression at the fraction that cross-validation chooses, as `fit_cv` does.
 
-    Parameters
-    ----------
-    fractions : sequence of float, optional
-        The candidates. By default those of `fit_cv`, which searches the whole path.
-    fit_intercept : bool, default True
-        Fit an unpenalised offset.
-    cv : int, splitter, list of (train, test), "loo" or "gcv", optional
-        As in `fit_cv`.
-    scoring : str or callable, optional
-        A scoring of `fit_cv`; by default the squared error. Without `per_target`, also any
-        scikit-learn scorer.
-    per_target : bool, default True
-        False chooses one fraction for all targets.
+        Parameters
+        ----------
+        fractions : sequence of float, optional
+            The candidates. By default those of `fit_cv`, which searches the whole path.
+        fit_intercept : bool, default True
+            Fit an unpenalised offset.
+        cv : int, splitter, list of (train, test), "loo" or "gcv", optional
+            As in `fit_cv`.
+        scoring : str or callable, optional
+            A scoring of `fit_cv`; by default the squared error. Without `per_target`, also any
+            scikit-learn scorer.
+        per_target : bool, default True
+            False chooses one fraction for all targets.
 
-    Attributes
-    ----------
-    coef_, intercept_, alpha_
-        As in `FractionalRidge`.
-    best_fraction_, best_score_ : ndarray of shape (targets,) or float
-        The choice and its held-out score: one of each, unless they differ between targets.
+        Attributes
+        ----------
+        coef_, intercept_, alpha_
+            As in `FractionalRidge`.
+        best_fraction_, best_score_ : ndarray of shape (targets,) or float
+            The choice and its held-out score: one of each, unless they differ between targets.
 
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from fracdask import FractionalRidgeCV
-    >>> X = np.random.default_rng(0).normal(size=(40, 3))
-    >>> FractionalRidgeCV(fractions=[0.5, 1]).fit(X, X[:, :2]).best_fraction_
-    array([1., 1.])
+        Examples
+        --------
+        >>> import numpy as np
+    from numpy.typing import ArrayLike
+        >>> from fracdask import FractionalRidgeCV
+        >>> X = np.random.default_rng(0).normal(size=(40, 3))
+        >>> FractionalRidgeCV(fractions=[0.5, 1]).fit(X, X[:, :2]).best_fraction_
+        array([1., 1.])
     """
 
     def __init__(
         self,
-        fractions: Any = None,
+        fractions: ArrayLike | None = None,
         fit_intercept: bool = True,
-        cv: Any = None,
-        scoring: Any = None,
+        cv: Folds | None = None,
+        scoring: str | Callable[..., float] | None = None,
         per_target: bool = True,
     ) -> None:
         self.fractions, self.fit_intercept = fractions, fit_intercept
         self.cv, self.scoring, self.per_target = cv, scoring, per_target
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """As `FractionalRidge.fit`. No fold splits one of the `groups`."""
         data = self._checked(X, y, sample_weight, least=2)
         fractions, model = self.fractions, (self.cv, groups, self.scoring)

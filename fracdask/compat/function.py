@@ -1,8 +1,11 @@
 """The function of the fracridge package, with the options of its MATLAB version."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fracdask.compat.arrays import (
     PACKAGE_FRACTIONS,
@@ -13,15 +16,17 @@ from fracdask.compat.arrays import (
     squeezed,
 )
 from fracdask.design.checks import checked_problem, real_array
+from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.ridge.small import SMALL_WORK, fit_small
 
 
+@documented
 def fracridge(
-    X: Any,
-    y: Any,
-    fracs: Any = None,
+    X: ArrayLike,
+    y: ArrayLike,
+    fracs: ArrayLike | None = None,
     tol: float | None = None,
     jit: bool = True,
     *,
@@ -29,20 +34,34 @@ def fracridge(
     standardizemode: int = 0,
     return_offset: bool = False,
 ) -> tuple[Array, ...]:
-    """Ridge solutions whose lengths are given fractions of the least-squares length.
+    """Find ridge solutions whose lengths are given fractions of the least-squares length.
 
-    Args:
-        X: (samples, p). The results are float32 if it is, and float64 otherwise.
-        y: (samples, t) or (samples,).
-        fracs: In [0, 1], in any order. By default 0.1, 0.2, ..., 1.
-        tol: As in `Design`: relative to the largest singular value.
-        jit: Accepted, and has no effect.
-        mode: 1 takes `fracs` to be alphas, (f,) or (f, t) as returned, and returns empty alphas.
-        standardizemode: 1 fits an offset. 2 also standardises the columns.
-        return_offset: Also return the offsets (f, t).
+    Parameters
+    ----------
+    X : array
+        (samples, p). The results are float32 if it is, and float64 otherwise.
+    y : array
+        (samples, t) or (samples,).
+    fracs : float or list of float, optional
+        In [0, 1], in any order. By default 0.1, 0.2, ..., 1.
+    jit : bool
+        Has no effect: the loops are always compiled.
+    mode : {0, 1}, default 0
+        1 takes `fracs` to be alphas, (f,) or (f, t) as returned, and returns empty alphas.
+    standardizemode : {0, 1, 2}, default 0
+        1 fits an offset. 2 also standardises the columns.
+    return_offset : bool, default False
+        Also return the offsets (f, t).
 
-    Returns:
-        coef (p, f, t), without the axis of a scalar fraction or a 1-D `y`; and alphas (f, t).
+    Returns
+    -------
+    coef, alphas : ndarray
+        (p, f, t), without the axis of a scalar fraction or a 1-D `y`; and (f, t).
+
+    Examples
+    --------
+    >>> fracdask.fracridge(X, Y, [0.3, 1])[0].shape
+    (3, 2, 8)
     """
     if mode not in (0, 1) or standardizemode not in (0, 1, 2):
         raise InputError(
@@ -56,7 +75,7 @@ def fracridge(
             matrix, intercept=standardizemode > 0, standardize=standardizemode == 2, tol=tol
         )
         y = checked_targets(y, len(problem.matrix))
-        if mode == 1 and np.ndim(fracs) == 2:
+        if mode == 1 and fracs is not None and np.ndim(fracs) == 2:
             alphas = real_array(fracs, "alphas").astype(np.float64)
             found = fit_own_alphas(problem, y, output_dtype(matrix), alphas)
             fracs = 0 if len(alphas) == 1 else fracs  # as those of a scalar fraction are
@@ -95,6 +114,25 @@ def _small(X: Any, y: Any, fracs: Any) -> tuple[Array, Array, Array] | None:
     return coef.transpose(1, 0, 2).astype(X.dtype, copy=False), alphas, np.zeros_like(alphas)
 
 
-def vec_len(vec: Any, axis: int = 0) -> Any:
-    """The Euclidean length along an axis."""
+@documented
+def vec_len(vec: ArrayLike, axis: int = 0) -> Array:
+    """Measure Euclidean lengths along an axis.
+
+    Parameters
+    ----------
+    vec : array
+        Such as the coefficients of `fracridge`.
+    axis : int, default 0
+        The axis that is summed over.
+
+    Returns
+    -------
+    ndarray
+        Without that axis.
+
+    Examples
+    --------
+    >>> float(fracdask.vec_len([3, 4]))
+    5.0
+    """
     return np.linalg.norm(vec, axis=axis)

@@ -1,51 +1,79 @@
 """`cv.penlmabc` of the R package lmabc, for one response."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
-from fracdask.api.functions import fit, fit_cv
+from fracdask.aliases import Table
+from fracdask.api.fit import fit
+from fracdask.api.fit_cv import fit_cv
 from fracdask.design.design import Design, formula_table
 from fracdask.design.encoding import numeric_values
 from fracdask.design.formula import parse
+from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.factor.constraints import Constraints
 from fracdask.numerics.factor.factors import penalty_scales
-from fracdask.operations.model import checked_choice
+from fracdask.options import Penalty, checked_choice
 
 PATH_LENGTH = 100
 
 
+@documented
 def cv_penlmabc(
     formula: str,
-    data: Any,
-    type: str = "lasso",
-    lambda_path: Any = None,
+    data: Table | Mapping[str, ArrayLike],
+    type: Penalty = "lasso",
+    lambda_path: ArrayLike | None = None,
     K: int = 10,
-    props: Any = None,
+    props: Mapping[str, Mapping[Any, float]] | None = None,
     plot: bool = False,
     *,
-    folds: Any = None,
-    penalty_weights: Any = None,
-    random_state: Any = 0,
+    folds: ArrayLike | None = None,
+    penalty_weights: ArrayLike | None = None,
+    random_state: int | np.random.Generator | None = 0,
 ) -> xr.Dataset:
-    """Cross-validate a ridge or lasso with abundance-based constraints.
+    """Cross-validate a ridge or lasso with abundance-based constraints, as R's lmabc does.
 
-    Args:
-        formula: With the response, such as "y ~ age * sex".
-        data: A DataFrame, a file or an AnnData.
-        type: "lasso" or "ridge".
-        lambda_path: By default 100 descending, log-spaced values that span the path.
-        K: The number of random folds.
-        props: The shares of each factor's levels, instead of those observed.
-        plot: Draw the error with its bars and both choices.
-        folds: A fold label for each row, instead of random folds.
-        penalty_weights: One for each column, the intercept first. By default 0 for the intercept,
-            and each other column's standard deviation (lasso) or variance (ridge).
-        random_state: Seeds the folds.
+    Parameters
+    ----------
+    formula : str
+        With the response, such as "y ~ age * sex".
+    data : data frame, mapping, path or AnnData
+        A row for each sample.
+    type : {"lasso", "ridge"}, default "lasso"
+        The penalty.
+    lambda_path : list of float, optional
+        By default 100 descending, log-spaced values that span the path.
+    K : int, default 10
+        The number of random folds.
+    plot : bool, default False
+        Draw the error with its bars and both choices.
+    folds : array, optional
+        A fold label for each row, instead of random folds.
+    penalty_weights : array, optional
+        One for each column, the intercept first. By default 0 for the intercept, and each other
+        column's standard deviation (lasso) or variance (ridge).
+    random_state : int, default 0
+        Seeds the folds.
+
+    Returns
+    -------
+    xarray.Dataset
+        `coefficients` (regressor, lambda_path); `df`, `mse` and `se` (lambda_path); and `ind_min`,
+        `ind_1se`, `lambda_min` and `lambda_1se`.
+
+    Examples
+    --------
+    >>> fracdask.cv_penlmabc("y ~ x", {"y": Y[:, 0], "x": X[:, 0]}).coefficients.shape
+    (2, 100)
     """
     penalty, table = checked_choice(type, "type", "lasso", "ridge"), formula_table(formula, data)
     response = parse(formula, list(table.frame.columns)).response
@@ -59,10 +87,10 @@ def cv_penlmabc(
         if not isinstance(K, int | np.integer) or not 2 <= K <= len(y):
             raise InputError(f"K must be a number of folds from 2 to {len(y)}, not {K!r}.")
         folds = np.random.default_rng(random_state).permutation(np.arange(len(y)) % K)
-    model = {"penalty": penalty, "progress": False}
+    model: dict[str, Any] = {"penalty": penalty, "progress": False}
     model["alphas"] = _default_path(design, y, penalty) if lambda_path is None else lambda_path
-    path = fit(design, y, **model).isel(target=0)  # type: ignore[arg-type]
-    scores = fit_cv(design, y, groups=folds, keep="scores", **model).isel(target=0)  # type: ignore[arg-type]
+    path = fit(design, y, **model).isel(target=0)
+    scores = fit_cv(design, y, groups=folds, keep="scores", **model).isel(target=0)
 
     lambdas, mse, se = (
         path["alpha"].to_numpy(),
@@ -86,7 +114,7 @@ def cv_penlmabc(
         {"formula": formula, "type": penalty},
     )
     if plot:
-        from fracdask.plots import plot_penlmabc
+        from fracdask.output.plots import plot_penlmabc
 
         plot_penlmabc(result)
     return result
@@ -118,7 +146,7 @@ def _design(formula: str, table: Any, props: Any, penalty: str, weights: Any) ->
     return design
 
 
-def _default_path(design: Design, y: Array, penalty: str) -> Array:
+def _default_path(design: Design, y: Array, penalty: Any) -> Array:
     ends = fit(
         design,
         y,

@@ -8,6 +8,7 @@ import numpy as np
 from fracdask.errors import InputError, a_few
 from fracdask.numerics.arrays import EPS64, Array, precision_of
 from fracdask.numerics.factor.factors import Problem
+from fracdask.options import checked_flag
 
 # Squares of values, and their ratios, must stay inside float64.
 LARGEST_VALUE = 1e60
@@ -63,12 +64,6 @@ def checked_problem(
         np.maximum(precision, np.full(columns, own_precision)),
         np.maximum(nuisance_precision, np.full(confounds.shape[1], confounds_precision)),
     )
-
-
-def checked_flag(value: object, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_ | int):
-        raise InputError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
 
 
 def real_array(values: Any, what: str) -> Array:

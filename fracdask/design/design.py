@@ -1,5 +1,7 @@
 """The design: a labelled matrix, and the options that say how it is penalised."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection, Mapping
 from copy import copy
@@ -8,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from fracdask.design.checks import LARGEST_COPY, checked_flag, checked_problem
+from fracdask.aliases import Table
+from fracdask.design.checks import LARGEST_COPY, checked_problem
 from fracdask.design.covariates import covariate_table, sheet_labels
 from fracdask.design.encoding import Encoding
 from fracdask.design.formula import AS_FACTOR, mentions, parse
@@ -18,49 +22,57 @@ from fracdask.design.matrices import LabelledMatrix, labelled_matrix
 from fracdask.design.rows import Rows, rows_of
 from fracdask.design.runs import run_codes
 from fracdask.digests import digest
+from fracdask.docstrings import documented
 from fracdask.errors import InputError, a_few
-from fracdask.files.tables.frames import Table
+from fracdask.files.tables import frames
 from fracdask.files.tables.text import Wanted
 from fracdask.labels.forms import flat_index, is_positional
 from fracdask.labels.keys import SampleId
 from fracdask.numerics.arrays import EPS64, Array
 from fracdask.numerics.factor.factors import Factors, factor
+from fracdask.options import DesignOptions, checked_flag
 
 
+@documented
 class Design:
     """A (sample, regressor) matrix, factored once for any number of fits.
 
-    Args:
-        matrix: An array, DataFrame, DataArray, or the path of a file.
-        intercept: Fit an unpenalised offset.
-        standardize: Penalise in units of each column's standard deviation.
-        nuisance: (sample, k) values that are projected out of the design and every target.
-        sample_weight: One weight for each sample.
-        penalty_weights: One weight for each column, in order or by name. 0 means unpenalised.
-        tol: Singular values below `tol` × the largest count as zero. By default, the directions
-            that are only rounding in the matrix's own precision do.
-        sample_id: The column or coordinate that labels the samples, or several that do together.
-            By default it is found by its values. False pairs rows by position.
-        runs: A run label for each sample. Default folds then keep runs whole.
+    Parameters
+    ----------
+    matrix : array, data frame, DataArray or path
+        (sample, regressor). A table may also hold the samples' labels.
+
+    Attributes
+    ----------
+    shape, regressors, samples, runs
+        Its size and labels.
+    rank, condition_number, collinear_regressors
+        What is left of it beside the intercept and the nuisance.
+
+    Examples
+    --------
+    >>> design = fracdask.Design(X, nuisance=X[:, 0])
+    >>> design.rank
+    2
     """
 
     formula: str | None = None
     encoding: Encoding | None = None
     covariates: pd.DataFrame | None = None
-    _recipe: "_Recipe | None" = None
+    _recipe: _Recipe | None = None
 
     def __init__(
         self,
-        matrix: Any,
+        matrix: Table,
         *,
-        intercept: bool = True,
-        standardize: bool = False,
-        nuisance: Any = None,
-        sample_weight: Any = None,
-        penalty_weights: Any = None,
+        intercept: bool = DesignOptions.intercept,
+        standardize: bool = DesignOptions.standardize,
+        nuisance: Table | None = None,
+        sample_weight: Table | None = None,
+        penalty_weights: ArrayLike | Mapping[Any, float] | None = None,
         tol: float | None = None,
         sample_id: SampleId = None,
-        runs: Any = None,
+        runs: Table | None = None,
     ) -> None:
         given = labelled_matrix(matrix, "design", sample_id)
         self.rows = rows_of(given, sample_id)
@@ -95,28 +107,38 @@ class Design:
         self._factored: list[Factors] = []  # shared with the copies that jobs make
 
     @classmethod
+    @documented
     def from_formula(
         cls,
         formula: str,
-        table: Any,
+        table: Table | Mapping[str, ArrayLike],
         *,
-        props: Any = None,
-        intercept: bool = True,
-        standardize: bool = False,
-        nuisance: Any = None,
-        sample_weight: Any = None,
-        penalty_weights: Any = None,
+        props: Mapping[str, Mapping[Any, float]] | None = None,
+        intercept: bool = DesignOptions.intercept,
+        standardize: bool = DesignOptions.standardize,
+        nuisance: Table | None = None,
+        sample_weight: Table | None = None,
+        penalty_weights: ArrayLike | Mapping[Any, float] | None = None,
         tol: float | None = None,
         sample_id: SampleId = None,
-        runs: Any = None,
-    ) -> "Design":
+        runs: Table | None = None,
+    ) -> Design:
         """A design with a column for every level, under abundance-based constraints.
 
-        Args:
-            formula: Such as "~ age * sex + C(batch)". A response, if there is one, is ignored.
-            table: A DataFrame, a file, or an AnnData, whose `obs` is used.
-            props: The shares of each factor's levels, instead of those observed.
-            penalty_weights: As in `Design`. A term's name stands for all its columns.
+        Parameters
+        ----------
+        table : data frame, mapping, path or AnnData
+            A row for each sample. Of an AnnData, its `obs` is used.
+
+        Returns
+        -------
+        Design
+
+        Examples
+        --------
+        >>> sheet = {"age": X[:, 0], "sex": ["f", "m"] * 30}
+        >>> list(fracdask.Design.from_formula("~ age + sex", sheet).regressors)
+        ['age', 'sexf', 'sexm']
         """
         sheet = formula_table(formula, table)
         named, has_dot = mentions(formula)
@@ -139,7 +161,7 @@ class Design:
         design.rows = rows
         return design
 
-    def encoded_as(self, encoding: Encoding) -> "Design":
+    def encoded_as(self, encoding: Encoding) -> Design:
         """This formula design with a fit's own levels and centring, for predicting."""
         assert self.covariates is not None
         matrix, problem = encoding.matrix(self.covariates), self.problem
@@ -154,14 +176,14 @@ class Design:
         design._evident_runs = self._evident_runs
         return design
 
-    def with_rows(self, rows: Rows) -> "Design":
+    def with_rows(self, rows: Rows) -> Design:
         """This design, less any column that pairing has since shown to be its key."""
         keys = [name for name in rows.key_columns if name not in self.rows.key_columns]
         design = self._without(keys) if keys else copy(self)
         design.rows = rows
         return design
 
-    def _without(self, keys: Collection[Any]) -> "Design":
+    def _without(self, keys: Collection[Any]) -> Design:
         if self._recipe is not None:
             return self._recipe.without(keys).design()
         if lagged := [key for key in keys if re.search(r"_lag-?\d+$", str(key))]:
@@ -190,7 +212,7 @@ class Design:
         """The number of each sample's run: as given, or as `drift` or `lagged` had them."""
         return self._evident_runs if self.rows.runs is None else self.rows.runs
 
-    def with_nuisance(self, more: np.ndarray) -> "Design":
+    def with_nuisance(self, more: np.ndarray) -> Design:
         """This design, with further nuisance in the order of its rows."""
         design, nuisance = copy(self), np.hstack([self.problem.nuisance, more])
         precision = np.append(self.problem.nuisance_precision, np.full(more.shape[1], EPS64))
@@ -281,7 +303,7 @@ class _Recipe(NamedTuple):
     penalty_weights: Any
     options: dict[str, Any]
 
-    def without(self, keys: Collection[Any]) -> "_Recipe":
+    def without(self, keys: Collection[Any]) -> _Recipe:
         return self._replace(dot=[name for name in self.dot if name not in keys])
 
     def design(self) -> Design:
@@ -301,7 +323,7 @@ class _Recipe(NamedTuple):
         return design
 
 
-def formula_table(formula: str, table: Any) -> Table:
+def formula_table(formula: str, table: Any) -> frames.Table:
     """Only the columns that the formula uses need be sound."""
     named, has_dot = mentions(formula)
     factors = [covariate.column for covariate in named if covariate.transform in AS_FACTOR]
@@ -331,5 +353,8 @@ def _by_term(weights: Any, names: pd.Index, encoding: Encoding) -> Any:
     return of_terms | {name: w for name, w in weights.items() if name not in terms.values()}
 
 
-def as_design(design: Any) -> Design:
+DesignLike = Design | Table
+
+
+def as_design(design: DesignLike) -> Design:
     return design if isinstance(design, Design) else Design(design)

@@ -79,7 +79,9 @@ def _of_runs(count: int | None, runs: Array, indicators: Indicators) -> Assignme
         return None
     if count == len(sizes):
         return Assignment(fold_of, f"{count}, one for each run")
-    return Assignment(fold_of, f"{count}, of whole runs" + (" within each level" * by_level))
+    return Assignment(
+        fold_of, f"{count}, of whole runs" + (" within each level" if by_level else "")
+    )
 
 
 def _balanced(count: int, unit_of: Array, indicators: Indicators) -> tuple[Array, bool]:

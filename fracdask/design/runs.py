@@ -1,15 +1,19 @@
 """Regressors that respect the boundaries between runs."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fracdask.aliases import Table
 from fracdask.design.checks import checked_matrix
 from fracdask.design.known_runs import note_runs
 from fracdask.design.matrices import labelled_matrix, labelled_vector, only_column
 from fracdask.design.rows import rows_of
+from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.labels.keys import SampleId
 from fracdask.labels.rule import Pairing, refuse_doubt
@@ -40,16 +44,30 @@ def run_codes(runs: Any, samples: int) -> Array:
     return codes
 
 
+@documented
 def lagged(
-    matrix: Any, lags: Iterable[int], runs: Any = None, *, sample_id: SampleId = None
+    matrix: Table, lags: Iterable[int], runs: Table | None = None, *, sample_id: SampleId = None
 ) -> pd.DataFrame:
-    """Each column delayed by each lag, as `NAME_lagK`, with zeros where a run has no such sample.
+    """Delay each column by each lag, with zeros where a run has no such sample.
 
-    Args:
-        matrix: Anything that `Design` takes.
-        lags: In samples. A negative lag looks ahead.
-        runs: A label for each sample. By default all are one run.
-        sample_id: As in `Design`. The labels become the index.
+    Parameters
+    ----------
+    matrix : array, data frame, DataArray or path
+        (sample, column), as `Design` takes it.
+    lags : list of int
+        In samples. A negative lag looks ahead.
+    runs : array, series or path, optional
+        A label for each sample. By default all are one run.
+
+    Returns
+    -------
+    pandas.DataFrame
+        (sample, column × lag), named `NAME_lagK`, with the samples' labels as its index.
+
+    Examples
+    --------
+    >>> fracdask.lagged([1.0, 2.0, 3.0], [1])["0_lag1"].tolist()
+    [0.0, 1.0, 2.0]
     """
     given = labelled_matrix(matrix, "design", sample_id)
     own = rows_of(given, sample_id)
@@ -61,11 +79,8 @@ def lagged(
         given.values, "design", None if given.columns is None else list(given.columns)
     )
     steps = list(lags) if isinstance(lags, Iterable) else []
-    if (
-        not steps
-        or len(set(steps)) < len(steps)
-        or not all(isinstance(k, int | np.integer) for k in steps)
-    ):
+    are_whole = all(isinstance(k, int | np.integer) for k in steps)
+    if not (steps and are_whole and len(set(steps)) == len(steps)):
         raise InputError(
             f"lags must be a list of different whole numbers, such as [0, 1, 2], not {lags!r}."
         )
@@ -89,8 +104,27 @@ def lagged(
     return frame
 
 
-def drift(runs: Any, degree: int = 2) -> pd.DataFrame:
-    """Legendre polynomials up to `degree` within each run, for a design's `nuisance`."""
+@documented
+def drift(runs: Table, degree: int = 2) -> pd.DataFrame:
+    """Make Legendre polynomials within each run, for a design's `nuisance`.
+
+    Parameters
+    ----------
+    runs : array, series or path
+        A label for each sample.
+    degree : int, default 2
+        That of the highest polynomial.
+
+    Returns
+    -------
+    pandas.DataFrame
+        (sample, run × (degree + 1)).
+
+    Examples
+    --------
+    >>> fracdask.drift(np.arange(60) // 30, 1).shape
+    (60, 4)
+    """
     if not isinstance(degree, int | np.integer) or not 0 <= degree <= 100:
         raise InputError(
             f"The degree of the drift must be a whole number from 0 to 100, not {degree!r}."

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from threading import Event
 
 import numpy as np
 
 from fracdask.digests import digest
 from fracdask.engine.overlap import patiently
+from fracdask.engine.plan import Plan
 from fracdask.engine.progress import Progress
-from fracdask.engine.protocols import Report, Runner, Sink
+from fracdask.engine.protocols import Blocks, Reader, Report, Runner, Sink
 from fracdask.engine.tasks import Check, Compute, Feed, Pass
 from fracdask.numerics.arrays import Array
 from fracdask.operations.base import Operation, Settings
@@ -24,30 +25,34 @@ class Totals:
     reused_blocks: int = 0
     tally: Array | None = None
 
-    def add(self, report: Report) -> None:
+    def add(self, report: Report, operation: Operation) -> None:
         if (receipt := report.receipt) is not None:
             self.counts += receipt.counts
             self.absent_chunks += receipt.absent_chunks
-            if receipt.tally is not None:
-                self.tally = receipt.tally + (0 if self.tally is None else self.tally)
+            self.tally = operation.combined([self.tally, receipt.tally])
 
 
 @dataclass(frozen=True)
 class Executor:
-    feed: Feed
+    readers: Sequence[Reader]
+    plan: Plan
     sink: Sink
     runner: Runner
     progress: Progress
     refuse_non_finite: bool = False
+
+    @cached_property
+    def feed(self) -> Feed:
+        blocks = Blocks(self.plan.targets, self.plan.block_width)
+        return Feed(tuple(self.readers), blocks, self.plan.depth, self.sink.durable)
 
     def execute(self, operation: Operation) -> Totals:
         """Make every pass of the operation, and return the totals of the last."""
         passes = operation.passes()
         stage, settings = 0, next(passes)
         while True:
-            totals = self._pass(
-                stage, replace(operation, **settings) if settings else operation, settings
-            )
+            own = replace(operation, **settings) if settings else operation
+            totals = self._pass(stage, own, settings)
             try:
                 stage, settings = stage + 1, passes.send(totals.tally)
             except StopIteration:
@@ -75,7 +80,7 @@ class Executor:
 
         def receive(report: Report) -> None:
             self.sink.collect(self.feed.blocks.span(report.block), report)
-            totals.add(report)
+            totals.add(report, operation)
             advance()
 
         self.runner.run(work, todo, receive)
@@ -89,7 +94,7 @@ class Executor:
         assert first.receipt is not None
         self.sink.prepare(work.stage, [])
         arguments = work.stage, 0, work.operation, first.outputs, first.receipt
-        totals.add(patiently(partial(self.sink.commit, *arguments), Event()))
+        totals.add(patiently(partial(self.sink.commit, *arguments), Event()), work.operation)
         return range(1, self.feed.blocks.total)
 
     def _reuse(
@@ -104,7 +109,7 @@ class Executor:
         advance = self.progress.stage("Checking finished blocks", len(finished))
 
         def receive(report: Report) -> None:
-            totals.add(report)
+            totals.add(report, operation)
             if report.receipt is None:
                 stale.append(report)
             advance()

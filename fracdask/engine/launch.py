@@ -1,5 +1,7 @@
 """Start a cluster for the length of a job."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import os
@@ -11,6 +13,7 @@ from typing import Any
 import dask.config
 from distributed import Client, LocalCluster, Security, Status
 
+from fracdask.docstrings import documented
 from fracdask.engine import access
 from fracdask.engine.threads import core_count
 from fracdask.engine.workers import parse_memory
@@ -32,6 +35,7 @@ LEAN_WORKERS = {
 
 
 @contextmanager
+@documented
 def local_cluster(
     workers: int | None = None,
     *,
@@ -43,11 +47,27 @@ def local_cluster(
 
     They listen on loopback only, and admit only the holder of the cluster's temporary keys.
 
-    Args:
-        workers: The number of processes. By default, enough to use every core.
-        threads: Of each process.
-        memory: The limit of each process. By default, an equal share of the machine's.
-        dashboard: Whether to serve Dask's dashboard, which every user of this machine can read.
+    Parameters
+    ----------
+    workers : int, optional
+        The number of processes. By default, enough to use every core.
+    threads : int, default 1
+        Of each process.
+    memory : str or float, optional
+        The limit of each process. By default, an equal share of the machine's.
+    dashboard : bool, default False
+        Serve Dask's dashboard, which every user of this machine can read.
+
+    Returns
+    -------
+    distributed.Client
+        As a context manager. It is the default client until the block ends.
+
+    Examples
+    --------
+    >>> with fracdask.local_cluster(1):
+    ...     fracdask.fit(X, Y).attrs["count_ok"]
+    8
     """
     with dask.config.set(LEAN_WORKERS):
         nanny_variables = list(dask.config.get("distributed.nanny.pre-spawn-environ"))

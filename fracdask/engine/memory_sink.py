@@ -22,7 +22,7 @@ class MemorySink:
 
     @classmethod
     def allocate(cls, operation: Operation, targets: int) -> "MemorySink":
-        return cls(operation.variables, _empty(operation, targets))
+        return cls(operation.variables, empty_outputs(operation, targets))
 
     def trial(self) -> None:
         return None
@@ -38,7 +38,7 @@ class MemorySink:
 
     def buffers(self, span: slice, operation: Operation, work: Workspace) -> Outputs:
         if not self.arrays:
-            return _empty(operation, span.stop - span.start)
+            return empty_outputs(operation, span.stop - span.start)
         return {v.name: self.arrays[v.name][v.at(span)] for v in operation.variables}
 
     def commit(
@@ -56,5 +56,5 @@ class MemorySink:
         return MemorySink(), partial(same, operation)
 
 
-def _empty(operation: Operation, targets: int) -> Outputs:
+def empty_outputs(operation: Operation, targets: int) -> Outputs:
     return {v.name: np.empty(v.shape(targets), v.dtype) for v in operation.variables}

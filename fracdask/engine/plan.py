@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fracdask.engine.protocols import Access, Blocks
 from fracdask.errors import ResourceError
-from fracdask.operations.base import Cost
+from fracdask.numerics.kernel import Cost
 from fracdask.units import size
 
 # What Python and the libraries hold in a worker before it has any data.

@@ -1,6 +1,6 @@
 """The work done on each block: computing it, or checking a stored one against its input."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +16,7 @@ from fracdask.engine.protocols import Blocks, Reader, ReadLog, Receipt, Report, 
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, Workspace
 from fracdask.numerics.checksums import column_checksums
-from fracdask.operations.base import Operation, Settings
+from fracdask.operations.base import Operation, Outputs, Settings
 from fracdask.operations.variables import OUTCOMES, Status
 
 
@@ -31,9 +31,23 @@ class Loaded(NamedTuple):
     absent_chunks: int
 
 
-def in_memory(values: Any) -> Array:
-    # The caller is already one of several threads or workers.
-    return values.compute(scheduler="sync") if hasattr(values, "compute") else values
+def in_memory(values: Any) -> Any:
+    """An array, or a list of them that may share their tasks."""
+    if not any(hasattr(own, "dask") for own in (values if isinstance(values, list) else [values])):
+        return values
+    import dask
+
+    return dask.compute(values, scheduler="sync")[0]  # the caller is already one of many threads
+
+
+def apply_to_block(
+    operation: Operation, inputs: Sequence[Array], out: Outputs, work: Workspace, refuse: int | None
+) -> Array | None:
+    """`refuse` is the block's first target, if one that is not finite must stop the job."""
+    tally = operation.apply(inputs, out, work)
+    if refuse is not None and (bad := out["status"] == Status.non_finite).any():
+        raise NonFiniteTargetError(refuse + int(bad.argmax()))
+    return tally
 
 
 def _identity(values: Array) -> Array:
@@ -57,7 +71,7 @@ class Feed:
     def _load(self, block: int, shipped: Mapping[int, Any]) -> Loaded:
         log = ReadLog()
         found = {**shipped, **self._read(block, log, lambda reader: True)}
-        inputs = [in_memory(found[index]) for index in range(len(self.readers))]
+        inputs = in_memory([found[index] for index in range(len(self.readers))])
         if not self.digested:
             return Loaded(block, inputs, "", log.absent_chunks)
         identities = [found[~i] if ~i in found else _identity(own) for i, own in enumerate(inputs)]
@@ -138,11 +152,10 @@ class Compute(Pass):
             outputs = self.sink.buffers(span, operation, next(ring))
             used = slice(0, span.stop - span.start)
             views = {v.name: outputs[v.name][v.at(used)] for v in operation.variables}
-            tally = operation.apply(loaded.inputs, views, scratch)
+            refuse = span.start if self.refuse_non_finite else None
+            tally = apply_to_block(operation, loaded.inputs, views, scratch, refuse)
             status = views.get("status", np.zeros(0, np.int8))
             counts = np.bincount(status, minlength=len(OUTCOMES)).tolist()
-            if self.refuse_non_finite and counts[Status.non_finite]:
-                raise NonFiniteTargetError(span.start + int(np.argmax(status == Status.non_finite)))
             receipt = Receipt(loaded.input_digest, self.recipe, counts, loaded.absent_chunks, tally)
             commit = partial(
                 self.sink.commit, self.stage, loaded.block, operation, outputs, receipt

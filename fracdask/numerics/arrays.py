@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
+Record = TypeVar("Record")
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 EPS64 = float(np.finfo(np.float64).eps)
@@ -47,9 +49,22 @@ def column_lengths(matrix: Array) -> Array:
     return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
 
 
-def for_blas(matrix: Array, dtype: np.dtype) -> Array:
+def for_blas(matrix: Array, dtype: DTypeLike) -> Array:
     """The matrix in a type and layout that BLAS takes as it is."""
     return np.asarray(matrix, dtype, order="F" if matrix.flags.f_contiguous else "C")
+
+
+def in_type(record: Record, dtype: DTypeLike) -> Record:
+    """A dataclass, with its arrays of floats in this type."""
+    members = vars(record).items()
+    floats = {n: v for n, v in members if isinstance(v, np.ndarray) and v.dtype.kind == "f"}
+    changes = {name: for_blas(value, dtype) for name, value in floats.items()}
+    return replace(record, **changes)  # type: ignore[type-var]
+
+
+def ratio(numerator: Array, denominator: Array, defined: Array) -> Array:
+    """The quotient, or 0 where it is not defined."""
+    return np.where(defined, numerator / np.where(defined, denominator, 1), 0)
 
 
 def dense(values: Any) -> Any:

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fracdask.numerics.arrays import Array, column_lengths
+from fracdask.numerics.arrays import Array, column_lengths, ratio
 from fracdask.numerics.cv.leave_one_out import slack
-from fracdask.numerics.cv.scores import ratio
 from fracdask.numerics.factor.constraints import free_directions
 from fracdask.numerics.factor.factors import Factors, Problem, penalty_scales, remove_confounds
 

@@ -1,7 +1,7 @@
 """Replace many samples by a few weighted rows that have the same sums of squares and products.
 
 Every fit, fold and score depends on its samples only through those sums, so the rows can stand in
-for them. Samples that all folds treat alike form a group, and each group is condensed by itself.
+for them. Samples that all folds treat alike form a group, and each group is summed by itself.
 """
 
 from collections.abc import Sequence
@@ -108,14 +108,14 @@ def sums_of(values: Any, rows: Array, problem: Problem, means: Array) -> Sums:
 
 
 @dataclass(frozen=True)
-class Condenser:
-    problem: Problem  # of the condensed rows
+class SummedDesign:
+    problem: Problem  # of the summed rows
     splits: list[Split]
     means: Array  # (q,)
     solvers: list[Array]  # for each group (q, q): from products to orthonormal coordinates
 
     @classmethod
-    def build(cls, problem: Problem, groups: Array, splits: Sequence[Split]) -> "Condenser":
+    def build(cls, problem: Problem, groups: Array, splits: Sequence[Split]) -> "SummedDesign":
         width = 1 + problem.nuisance.shape[1] + problem.matrix.shape[1]
         step, samples = rows_at_once(width), len(groups)
         slabs = [slice(first, first + step) for first in range(0, samples, step)]
@@ -145,7 +145,7 @@ class Condenser:
         by_group = stacked.reshape(len(members), width + 1, width)
         by_group *= np.abs(by_group).max(axis=1, keepdims=True) > MEAN_ROUNDING * np.abs(means)
         nuisance, matrix = np.split(stacked[:, 1:], [problem.nuisance.shape[1]], axis=1)
-        condensed = replace(
+        summed = replace(
             problem,
             matrix=matrix,
             nuisance=nuisance,
@@ -158,11 +158,11 @@ class Condenser:
             return np.arange(len(stacked)).repeat(times.repeat(width + 1))
 
         return cls(
-            condensed, [(own_rows(train), own_rows(test)) for train, test in splits], means, solvers
+            summed, [(own_rows(train), own_rows(test)) for train, test in splits], means, solvers
         )
 
     def targets(self, origin: Array, products: Array, squares: Array) -> Array:
-        """The condensed rows (rows, t), from each group's sums (groups, q, t) about one origin."""
+        """The summed rows (rows, t), from each group's sums (groups, q, t) about one origin."""
         parts = []
         weights = self.problem.weights[:: len(self.means) + 1]
         with np.errstate(invalid="ignore"):

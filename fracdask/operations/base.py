@@ -1,12 +1,15 @@
 """What the executor needs to know of an operation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from threading import RLock
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
+
+import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace
+from fracdask.numerics.kernel import Cost
 from fracdask.operations.variables import Variable
 
 Outputs = dict[str, Array]
@@ -16,17 +19,12 @@ Made = TypeVar("Made")
 _making = RLock()
 
 
-class Cost(NamedTuple):
-    shared_bytes: int  # the factors and their working copies, once in each worker
-    thread_bytes: int  # scratch of each thread, whatever its tile
-    work_bytes: int  # scratch for each target of a tile
-    tile: int  # targets that are worked on at once
-    flops: float  # for each target
-
-
 @dataclass(frozen=True, eq=False)
 class Operation(ABC):
     """Maps blocks of input columns to blocks of results. Its fields are arrays and plain values."""
+
+    reduction: ClassVar[np.ufunc] = np.add  # how the tallies of its tiles and blocks combine
+    reduced_names: ClassVar[tuple[str, ...]] = ()  # of the constants that `reduced` gives
 
     @property
     @abstractmethod
@@ -38,7 +36,11 @@ class Operation(ABC):
 
     @abstractmethod
     def apply(self, inputs: Sequence[Array], out: Outputs, work: Workspace) -> Array | None:
-        """Fill `out` from inputs of shape (rows, targets). May return a tally to be summed."""
+        """Fill `out` from inputs of shape (rows, targets). It may return a tally."""
+
+    def combined(self, tallies: Iterable[Array | None]) -> Array | None:
+        given = [tally for tally in tallies if tally is not None]
+        return self.reduction.reduce(given) if given else None
 
     def passes(self) -> Generator[Settings, Array | None, None]:
         """Yield the fields to change for each pass over the targets, and receive its tally."""

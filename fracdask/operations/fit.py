@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from fracdask.numerics.arrays import Array, Workspace
+from fracdask.numerics.kernel import Kernel
 from fracdask.operations.base import Outputs
 from fracdask.operations.path import PathOperation
 from fracdask.operations.variables import STATUS, Variable
@@ -25,9 +24,8 @@ class Fit(PathOperation):
         return [*self.solution_variables, *summaries, STATUS]
 
     def apply_tile(
-        self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace, *others: Array
+        self, targets: Array, out: Outputs, kernel: Kernel, work: Workspace, *others: Array
     ) -> tuple[Array, None]:
-        kernel = self.kernel(dtype)
         projected = kernel.rotate(targets, work)
         alphas = self.alphas(kernel, projected, work, *others)
         summary = kernel.summarise(projected, alphas, work)

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,14 @@ import numpy as np
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, Workspace, dense
 from fracdask.numerics.factor.factors import Factors, Problem, factor
-from fracdask.numerics.lasso.kernel import LassoKernel
-from fracdask.numerics.lasso.system import LassoSystem
-from fracdask.numerics.ridge.expansion import CACHED_BYTES
-from fracdask.numerics.ridge.kernel import FLOAT32_CONDITION_LIMIT, Projected, RidgeKernel
-from fracdask.operations.base import Cost, Operation, Outputs, tile_width, tiles
+from fracdask.numerics.kernel import Cost, Kernel, Projected
+from fracdask.numerics.ridge.kernel import in_target_units
+from fracdask.operations.base import Operation, Outputs, tile_width, tiles
 from fracdask.operations.gaps import by_pattern, estimable, lost_columns
-from fracdask.operations.model import Levels
+from fracdask.operations.levels import Levels
 from fracdask.operations.variables import STATUS, Status, Variable
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT32, FLOAT64 = "float32", "float64"
 FLOAT32_SMALLEST_FRACTION = 1e-6
 FLOAT32_ALPHA_RANGE = 1e33
 
@@ -33,12 +31,10 @@ def alphas_fit_float32(factors: Factors) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class PathOperation(Operation):
-    factors: Factors
-    lasso: LassoSystem | None  # if that is the penalty
+    kernel: Kernel
     levels: Levels
     keep: str
     dtype: str  # of the results
-    precision: float  # of the targets as they are stored
     problem: Problem | None  # to refit the targets that have gaps, with missing="drop"
     # The columns that a pattern of gaps leaves no data for.
     lost: Array | None = field(default=None, kw_only=True)
@@ -54,9 +50,13 @@ class PathOperation(Operation):
                 "Change its units, or give it in float64."
             )
 
+    @property
+    def factors(self) -> Factors:
+        return self.kernel.factors
+
     @abstractmethod
     def apply_tile(
-        self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace, *others: Array
+        self, targets: Array, out: Outputs, kernel: Kernel, work: Workspace, *others: Array
     ) -> tuple[Array, Array | None]:
         """Fill `out`. Return which targets need float64, and the tally of the others."""
 
@@ -69,26 +69,23 @@ class PathOperation(Operation):
         targets: Any = inputs[-1]
         if hasattr(targets, "tocsc"):
             targets = targets.tocsc()
-        dtype, variables = self.working_dtype, self.variables
-        width = tile_width(targets.shape[0], dtype.itemsize)
+        kernel, variables = self.working_kernel, self.variables
+        width = tile_width(targets.shape[0], kernel.itemsize)
         doubtful, tallies = np.zeros(targets.shape[1], bool), []
         for tile in tiles(targets.shape[1], width):
             views = {v.name: out[v.name][v.at(tile)] for v in variables}
-            doubtful[tile], tally = self.apply_tile(
-                targets[:, tile], views, dtype, work, *(other[:, tile] for other in inputs[:-1])
-            )
+            others = (other[:, tile] for other in inputs[:-1])
+            doubtful[tile], tally = self.apply_tile(targets[:, tile], views, kernel, work, *others)
             tallies.append(tally)
 
         for some in _in_parts(np.flatnonzero(doubtful), width // 2):
             with self._scattered(some, out, work, "exact") as own:
                 others = (other[:, some] for other in inputs[:-1])
-                tallies.append(
-                    self.apply_tile(dense(targets[:, some]), own, FLOAT64, work, *others)[1]
-                )
+                values, exact = dense(targets[:, some]), self.kernel_in(FLOAT64)
+                tallies.append(self.apply_tile(values, own, exact, work, *others)[1])
         if self.problem is not None:
             tallies += self._refit_gaps(targets, out, work, width // 2)
-        counted = [tally for tally in tallies if tally is not None]
-        return np.sum(counted, axis=0) if counted else None
+        return self.combined(tallies)
 
     @contextmanager
     def _scattered(
@@ -150,8 +147,8 @@ class PathOperation(Operation):
         self, finite: Array, subset: Problem, factors: Factors
     ) -> "PathOperation | None":
         """This operation on some of its samples; None if they are too few."""
-        lasso = None if self.lasso is None else LassoSystem.of(subset)
-        return replace(self, factors=factors, lasso=lasso, problem=None)
+        kernel = self.kernel.of(subset, factors, self.kernel.precision)
+        return replace(self, kernel=kernel, problem=None)
 
     def widen_tally(self, tally: Array, finite: Array) -> Array:
         """A restricted operation's tally, in the shape of this one's."""
@@ -165,31 +162,23 @@ class PathOperation(Operation):
 
     @property
     def suits_float32(self) -> bool:
-        values = self.levels.values
-        tiny = (
-            self.levels.dim == "fraction" and (values[values > 0] < FLOAT32_SMALLEST_FRACTION).any()
-        )
-        return (
-            self.factors.condition_number <= FLOAT32_CONDITION_LIMIT
-            and not tiny
-            and self.lasso is None
-        )
+        smallest = self.levels.values[self.levels.values > 0].min(initial=1)
+        is_tiny = self.levels.dim == "fraction" and smallest < FLOAT32_SMALLEST_FRACTION
+        return self.kernel.suits_float32 and not is_tiny
 
-    @property
-    def working_dtype(self) -> np.dtype:
-        return np.dtype(self.dtype) if self.suits_float32 else FLOAT64
+    @cached_property
+    def working_kernel(self) -> Kernel:
+        return self.kernel_in(FLOAT32 if self.dtype == FLOAT32 and self.suits_float32 else FLOAT64)
 
-    def kernel(self, dtype: np.dtype) -> RidgeKernel:
-        if self.lasso is not None:
-            return self.once(dtype, partial(LassoKernel, self.factors, self.lasso, self.precision))
-        return self.once(dtype, partial(RidgeKernel, self.factors, dtype, self.precision))
+    def kernel_in(self, dtype: str) -> Kernel:
+        return self.once(dtype, partial(replace, self.kernel, dtype=dtype))
 
     @property
     def solutions(self) -> int:
         return self.solution_sizes.get(self.levels.dim, 1)
 
     def alphas(
-        self, kernel: RidgeKernel, projected: Projected, work: Workspace, own: Array | None = None
+        self, kernel: Kernel, projected: Projected, work: Workspace, own: Array | None = None
     ) -> Array:
         """Each target's alpha at each level, in the kernel's unit."""
         if self.levels.dim == "fraction":
@@ -202,7 +191,7 @@ class PathOperation(Operation):
 
     def write_measure(self, measure: str, alphas: Array, projected: Projected, out: Array) -> None:
         """Write kernel alphas as the user's "alpha", or as the "fraction" that they reach."""
-        kernel = self.kernel(alphas.dtype)
+        kernel = self.kernel_in(alphas.dtype.name)
         if measure == "alpha":
             np.multiply(alphas, kernel.alpha_unit(projected), out=out)
         else:
@@ -238,12 +227,11 @@ class PathOperation(Operation):
     def write_solution(
         self, projected: Projected, alphas: Array, out: Outputs, work: Workspace
     ) -> None:
-        kernel = self.kernel(alphas.dtype)
         if self.keep == "coef":
             coef = out["coef"] if out["coef"].ndim == 3 else out["coef"][None]
-            kernel.coefficients(projected, alphas, coef, work)
+            self.kernel_in(alphas.dtype.name).coefficients(projected, alphas, coef, work)
         elif self.keep == "compact":
-            out["rotated"][...] = kernel.in_target_units(projected, work).T
+            out["rotated"][...] = in_target_units(projected, work).T
             out["target_mean"][...] = projected.centred.mean
 
     def write_status(self, projected: Projected, out: Outputs) -> None:
@@ -274,31 +262,9 @@ class PathOperation(Operation):
     @property
     def complete_cost(self) -> Cost:
         """For targets without gaps."""
-        factors, itemsize = self.factors, self.working_dtype.itemsize
-        (rank, regressors), samples = factors.coef_map.shape, len(factors.root_weights)
-        shared = factors.basis.nbytes + factors.nuisance_basis.nbytes + factors.coef_map.nbytes
-        copies = (
-            1 + bool(len(factors.nuisance_basis) or factors.unpenalised) + bool(factors.unpenalised)
-        )
-        values = (copies + 0.5) * samples + 5 * rank + 12 * len(self.levels.values) + 32
-        flops = 2.0 * samples * (rank + 2 * len(factors.nuisance_basis) + 10)
-        flops += 40.0 * rank * len(self.levels.values)
-        if self.keep == "coef":
-            values += self.solutions * (rank + 2 * regressors)
-            flops += 2.0 * self.solutions * rank * regressors
-        scratch = CACHED_BYTES
-        if self.lasso is not None:
-            shared += self.lasso.system.nbytes + self.lasso.columns.nbytes
-            scratch += 3 * self.lasso.system.nbytes
-            values += 5 * len(self.levels.values) * regressors
-            flops += 200.0 * regressors * rank * (rank + 20)
-        return Cost(
-            shared + (shared // 2 if itemsize == 4 else 0),
-            scratch,
-            int(values * itemsize),
-            tile_width(samples, itemsize),
-            flops,
-        )
+        kernel, solutions = self.working_kernel, self.solutions if self.keep == "coef" else 0
+        cost = kernel.cost(len(self.levels.values), solutions)
+        return cost._replace(tile=tile_width(len(self.factors.root_weights), kernel.itemsize))
 
 
 def _in_parts(indices: Array, most: int) -> list[Array]:

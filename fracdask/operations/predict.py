@@ -7,7 +7,7 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace
 from fracdask.operations.base import Outputs
-from fracdask.operations.linear_model import ApplyModel
+from fracdask.operations.fitted_model import ApplyModel
 from fracdask.operations.variables import Variable
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fracdask.numerics.arrays import EPS64, Array, Workspace, column_lengths
+from fracdask.numerics.arrays import EPS64, Array, Workspace, column_lengths, ratio
 from fracdask.numerics.centre import centre
-from fracdask.numerics.cv.scores import ratio
 from fracdask.numerics.factor.factors import Problem, remove_confounds
-from fracdask.operations.base import Cost, Outputs
-from fracdask.operations.linear_model import ApplyModel
+from fracdask.numerics.kernel import Cost
+from fracdask.operations.base import Outputs
+from fracdask.operations.fitted_model import ApplyModel
 from fracdask.operations.variables import STATUS, Status, Variable
 
 CANCELS = 0.02

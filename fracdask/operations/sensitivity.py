@@ -5,8 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fracdask.numerics.arrays import Array, Workspace, dense
-from fracdask.numerics.cv.scores import ratio
+from fracdask.numerics.arrays import Array, Workspace, dense, ratio
 from fracdask.numerics.derivatives import (
     Contrast,
     DesignGradient,
@@ -16,9 +15,9 @@ from fracdask.numerics.derivatives import (
     design_gradient,
     point_at,
 )
+from fracdask.numerics.kernel import Cost, Kernel, Projected
 from fracdask.numerics.ridge.fractions import alphas_for_each
-from fracdask.numerics.ridge.kernel import Projected
-from fracdask.operations.base import Cost, Outputs
+from fracdask.operations.base import Outputs
 from fracdask.operations.path import PathOperation
 from fracdask.operations.variables import STATUS, Variable
 
@@ -43,19 +42,22 @@ class AtOneLevel(PathOperation):
         return False
 
     def fitted(
-        self, targets: Array, level: Array, dtype: np.dtype, work: Workspace
+        self, targets: Array, level: Array, kernel: Kernel, work: Workspace
     ) -> tuple[Projected, Point]:
-        kernel = self.kernel(dtype)
         projected = kernel.project(kernel.centre(targets, work), work)
         fraction = np.nan_to_num(level[0], nan=1, posinf=np.inf).astype(np.float64)
         projected.centred.finite[np.isnan(level[0])] = False
         if self.levels.dim == "fraction":
             alpha = alphas_for_each(fraction, kernel.rates, projected.shares, work)
         else:
-            alpha = np.minimum(fraction / self.factors.alpha_unit, 1e30).astype(dtype)
+            alpha = np.minimum(fraction / self.factors.alpha_unit, 1e30).astype(kernel.dtype)
         held = fraction if self.levels.dim == "fraction" else None
         return projected, point_at(
-            kernel.rates, self.contrast.loadings.astype(dtype), projected.coordinates, alpha, held
+            kernel.rates,
+            self.contrast.loadings.astype(kernel.dtype),
+            projected.coordinates,
+            alpha,
+            held,
         )
 
     def by_targets(self, at: Point, out: Array | None = None) -> Array:
@@ -107,11 +109,8 @@ class Sensitivity(AtOneLevel):
 
     @property
     def suits_float32(self) -> bool:
-        return (
-            self.terms is None
-            and self.factors.condition_number < 30
-            and super(AtOneLevel, self).suits_float32
-        )
+        is_simple = self.terms is None and self.factors.condition_number < 30
+        return is_simple and super(AtOneLevel, self).suits_float32
 
     @property
     def variables(self) -> list[Variable]:
@@ -119,12 +118,13 @@ class Sensitivity(AtOneLevel):
         count = len(self.columns if self.chain is None else self.chain)
         by_design = Variable("d_design", {**sizes, "regressor": count}, self.dtype)
         by_targets = Variable("d_targets", sizes, self.dtype)
-        return [*[by_targets] * self.with_targets, *[by_design] * (self.terms is not None), STATUS]
+        wanted = {"d_targets": self.with_targets, "d_design": self.terms is not None}
+        return [*(v for v in (by_targets, by_design) if wanted[v.name]), STATUS]
 
     def apply_tile(
-        self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace, *others: Array
+        self, targets: Array, out: Outputs, kernel: Kernel, work: Workspace, *others: Array
     ) -> tuple[Array, None]:
-        projected, at = self.fitted(targets, others[0], dtype, work)
+        projected, at = self.fitted(targets, others[0], kernel, work)
         if self.with_targets:
             self.by_targets(at, out["d_targets"])
         if self.terms is not None:
@@ -152,9 +152,9 @@ class Directional(AtOneLevel):
         return [Variable("derivative", {"target": 1}, self.dtype), STATUS]
 
     def apply_tile(
-        self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace, *others: Array
+        self, targets: Array, out: Outputs, kernel: Kernel, work: Workspace, *others: Array
     ) -> tuple[Array, None]:
-        projected, at = self.fitted(targets, others[0], dtype, work)
+        projected, at = self.fitted(targets, others[0], kernel, work)
         total = sum((np.einsum("ti,it->t", self.by_targets(at), dense(d)) for d in others[1:]), 0.0)
         if self.direction is not None:
             total = total + self.by_design(projected, at).along(self.direction).sum(axis=1)
@@ -168,6 +168,7 @@ class Directional(AtOneLevel):
 class Influence(AtOneLevel):
     top: int
     matrix: Array | None  # the design, if the contrast has the intercept in it
+    reduced_names = ("influence",)
 
     @property
     def variables(self) -> list[Variable]:
@@ -185,9 +186,9 @@ class Influence(AtOneLevel):
         return {"influence": (("sample",), tally / tally.sum() if tally.any() else tally * np.nan)}
 
     def apply_tile(
-        self, targets: Array, out: Outputs, dtype: np.dtype, work: Workspace, *others: Array
+        self, targets: Array, out: Outputs, kernel: Kernel, work: Workspace, *others: Array
     ) -> tuple[Array, Array]:
-        projected, at = self.fitted(targets, others[0], dtype, work)
+        projected, at = self.fitted(targets, others[0], kernel, work)
         centred, deviations = projected.centred, np.zeros(0)
         if self.matrix is not None:
             usable = centred.finite & (centred.scale > 0)

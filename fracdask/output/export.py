@@ -1,5 +1,7 @@
 """`export`: one variable of a result, to a file whose ending names its format."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -9,7 +11,9 @@ from uuid import uuid4
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
+from fracdask.docstrings import documented
 from fracdask.errors import InputError, StoreError, a_few
 from fracdask.files.failures import explain
 from fracdask.files.location import Location
@@ -73,22 +77,33 @@ def check_export(variable: str, path: str | os.PathLike[str], overwrite: bool) -
     )
 
 
+@documented
 def export(
     result: xr.Dataset | str | os.PathLike[str],
     variable: str,
     path: str | os.PathLike[str],
     *,
     overwrite: bool = False,
-    **selection: Any,
+    **selection: ArrayLike,
 ) -> None:
     """Write a variable as NIfTI, CIFTI, CSV, TSV or Parquet.
 
-    Args:
-        result: A result, or its path.
-        variable: Such as "coef" or "r2".
-        path: Its ending chooses the format.
-        overwrite: Replace an existing file.
-        selection: Labels to keep along a dimension, such as `fraction=0.3`.
+    Parameters
+    ----------
+    result : xarray.Dataset or path
+        Any result.
+    variable : str
+        One along `target`, such as "coef" or "r2".
+    path : str or path
+        Its ending chooses the format.
+    overwrite : bool, default False
+        Replace an existing file, unless it is an input.
+    **selection
+        Labels to keep along a dimension, such as `fraction=0.3`.
+
+    Examples
+    --------
+    >>> fracdask.export(fracdask.fit(X, Y), "r2", "r2.csv", fraction=1)
     """
     write = check_export(variable, path, overwrite)
     dataset = result if isinstance(result, xr.Dataset) else open_result(result)

@@ -1,5 +1,7 @@
 """One self-contained HTML page about a result."""
 
+from __future__ import annotations
+
 import base64
 import io
 import os
@@ -12,10 +14,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fracdask import plots
+from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.extras import require
 from fracdask.operations.variables import OUTCOMES
+from fracdask.output import plots
 from fracdask.output.export import check_destination, written
 from fracdask.result.grid import grid_of
 from fracdask.result.open import open_result
@@ -29,23 +32,35 @@ JOB_ATTRIBUTES = (
 Picture = tuple[str, Callable[..., Any]]
 
 
+@documented
 def write_report(
     result: xr.Dataset | str | os.PathLike[str],
     path: str | os.PathLike[str],
     *,
     overwrite: bool = False,
 ) -> None:
-    """Describe a result of `fit`, `fit_cv` or `score`."""
+    """Describe a result on one HTML page, which needs no other file.
+
+    Parameters
+    ----------
+    result : xarray.Dataset or path
+        A result of `fit`, `fit_cv` or `score`.
+    path : str or path
+        The file to write.
+    overwrite : bool, default False
+        Replace an existing file.
+
+    Examples
+    --------
+    >>> fracdask.write_report(fracdask.fit_cv(X, Y), "report.html")
+    """
     file = check_destination(path, overwrite)
     dataset = result if isinstance(result, xr.Dataset) else open_result(result)
     name = next((name for name in ("cv_r2", "r2") if name in dataset), None)
     if name is None:
         raise InputError("A report needs the result of fit, fit_cv or score.")
-    dataset = (
-        dataset.assign(status=dataset["status"].variable.compute())
-        if "status" in dataset.data_vars
-        else dataset
-    )
+    dataset = dataset.copy()
+    dataset["status"].load()
     # At the weakest penalty, which is least squares if the fit has it.
     at = {
         str(d): dataset[d].to_numpy().max() if d == "fraction" else dataset[d].to_numpy().min()

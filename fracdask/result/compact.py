@@ -1,16 +1,20 @@
 """Coefficients, built on demand from a compact result."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
+from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, Workspace
 from fracdask.numerics.ridge.expansion import Expansion, in_kernel_units
 from fracdask.numerics.ridge.fractions import alphas_for, length_shares
-from fracdask.operations.model import checked_levels
+from fracdask.operations.levels import checked_levels
 from fracdask.operations.variables import attributes_of
 
 PARTS = ("rotated", "eigenvalue", "coef_map")
@@ -39,8 +43,27 @@ def with_coefficients(result: xr.Dataset) -> xr.Dataset:
     return result.assign(coef=(dims, coef if alphas.ndim == 2 else coef[0], attributes_of("coef")))
 
 
-def at_fractions(result: xr.Dataset, fractions: Any) -> xr.Dataset:
-    """Lazy `coef`, `intercept` and `alpha` at any fractions, from a compact result alone."""
+@documented
+def at_fractions(result: xr.Dataset, fractions: ArrayLike) -> xr.Dataset:
+    """Solve at any fractions, from a compact result alone.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result of keep="compact".
+    fractions : float or list of float
+        In [0, 1].
+
+    Returns
+    -------
+    xarray.Dataset
+        Lazy `coef` (fraction, target, regressor), and `intercept` and `alpha` (fraction, target).
+
+    Examples
+    --------
+    >>> fracdask.at_fractions(fracdask.fit(X, Y, keep="compact"), [0.33]).coef.shape
+    (1, 8, 3)
+    """
     if not (isinstance(result, xr.Dataset) and is_compact(result) and "target" in result.dims):
         raise InputError(
             'at_fractions needs a result of keep="compact", with its target dimension.'

@@ -1,5 +1,7 @@
 """Put `target` back onto the axes of the input."""
 
+from __future__ import annotations
+
 import json
 import math
 from typing import Any
@@ -8,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.labels.dates import from_json
 from fracdask.targets.coordinates import coordinate_name
@@ -24,8 +27,25 @@ def outside_value(array: xr.DataArray, otherwise: float = np.nan) -> float:
     return -1 if array.dtype.kind == "i" else otherwise
 
 
-def to_grid(data_array: xr.DataArray | xr.Dataset) -> Any:
-    """Replace `target` by the input's own axes. What a mask left out is NaN, or −1 in `status`."""
+@documented
+def to_grid(data_array: xr.DataArray | xr.Dataset) -> xr.DataArray | xr.Dataset:
+    """Put `target` back onto the axes of the input.
+
+    Parameters
+    ----------
+    data_array : xarray.DataArray or xarray.Dataset
+        A result, or a variable of one that still has its `target`.
+
+    Returns
+    -------
+    xarray.DataArray or xarray.Dataset
+        With those axes in the place of `target`. What a mask left out is NaN, or −1 in `status`.
+
+    Examples
+    --------
+    >>> fracdask.to_grid(fracdask.fit_cv(X, Y.reshape(60, 2, 4)).cv_r2).shape
+    (2, 4)
+    """
     grid = grid_of(data_array)
     if isinstance(data_array, xr.Dataset):
         arrays = {name: to_grid(a) if "target" in a.dims else a for name, a in data_array.items()}
@@ -34,11 +54,9 @@ def to_grid(data_array: xr.DataArray | xr.Dataset) -> Any:
         return data_array
     dims = [dim if dim == "target" else coordinate_name(dim) for dim in grid["dims"]]
     if not grid["numbered"]:
-        return (
-            data_array
-            if dims == ["target"]
-            else data_array.swap_dims(target=dims[0]).drop_vars("target")
-        )
+        if dims == ["target"]:
+            return data_array
+        return data_array.swap_dims(target=dims[0]).drop_vars("target")
 
     along = [
         name for name, c in data_array.coords.items() if "target" in c.dims and name != "target"

@@ -1,12 +1,16 @@
 """Open a stored result, or say how far it has come."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
 import xarray as xr
 
+from fracdask.docstrings import documented
 from fracdask.errors import NotFoundError, StoreError
 from fracdask.files.location import Location
 from fracdask.files.zarr_store import WatchedStore
@@ -49,10 +53,31 @@ def how_far(location: Location, state: State) -> str:
     return f"{done:,} of {state.manifest.blocks.total:,} blocks are done{which}"
 
 
+@documented
 def open_result(
     path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None
 ) -> xr.Dataset:
-    """Open a finished result lazily. Reading a missing or corrupt chunk raises."""
+    """Open a finished result, without reading its values yet.
+
+    Reading a chunk that is missing or corrupt, or whose result was since replaced, raises.
+
+    Parameters
+    ----------
+    path : str or path
+        The `out` of a job.
+
+    Returns
+    -------
+    xarray.Dataset
+        Variables with a `regressor`, `sample` or `component` for each target are Dask arrays. The
+        others load when they are first used.
+
+    Examples
+    --------
+    >>> _ = fracdask.fit_cv(X, Y, out="best.zarr")
+    >>> fracdask.open_result("best.zarr").best_fraction.median().item() > 0.5
+    True
+    """
     location = Location(path, storage_options)
     state = state_of(location)
     if not state.complete:
@@ -66,17 +91,22 @@ def open_result(
     target = state.arrays.get("target", {})
     attrs = dict(target.get("attributes", {}))
     counted = attrs.pop("counts_from_zero", 0) and state.manifest is not None
-    result: xr.Dataset = xr.open_zarr(
-        store,
-        zarr_format=3,
-        consolidated=bool(state.arrays),
-        drop_variables=["target"] if counted else None,
-    )
+    opened = partial(xr.open_zarr, store, zarr_format=3, consolidated=bool(state.arrays))
+    result: xr.Dataset = opened(drop_variables=["target"] if counted else None)
     if counted:
         result = result.assign_coords(target=("target", pd.RangeIndex(target["shape"][0]), attrs))
     result = presented(with_restored_labels(result))
+    # Maps and labels load on first use, and then answer what Dask cannot, such as a median.
+    maps = [name for name, array in result.variables.items() if _is_map(array)]
+    plain = opened(chunks=None, drop_variables=[n for n in result.variables if n not in maps])
+    result = result.assign({name: plain[name].variable for name in maps if name in plain.variables})
     result.encoding["source"] = str(location)
     return result
+
+
+def _is_map(array: xr.Variable) -> bool:
+    has_few_rows = set(array.dims) <= {"target", "fraction", "alpha", "rank"}
+    return array.chunks is not None and (has_few_rows or array.ndim == 1)
 
 
 def presented(result: xr.Dataset) -> xr.Dataset:

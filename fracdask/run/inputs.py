@@ -72,6 +72,13 @@ class Inputs:
                 )
 
 
+def absent_note(count: int) -> str:
+    return (
+        f"{count:,} chunks of the targets are not in their store, and were read as its fill value. "
+        "That is normal for empty background, but not for a partial copy."
+    )
+
+
 def check_visible(locations: Iterable[Location]) -> None:
     """For a worker, which would otherwise read an array that it cannot see as its fill value."""
     for location in locations:

@@ -1,48 +1,59 @@
 """`open_targets`: from whatever the user has to a source, its axes and its mask."""
 
+from __future__ import annotations
+
 import glob
 import os
 import re
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fracdask.aliases import Table
+from fracdask.docstrings import documented
 from fracdask.errors import FracdaskWarning, InputError, NotFoundError
-from fracdask.labels.keys import SampleId
+from fracdask.options import SampleId, StorageOptions
 from fracdask.targets.align import Targets
 from fracdask.targets.concat import joined
 from fracdask.targets.formats.registry import Opener
 from fracdask.targets.masks import open_mask
 
+TargetsLike = Targets | Table | Sequence[Table]
 
+
+@documented
 def open_targets(
-    source: Any,
+    source: TargetsLike,
     *,
     variable: str | None = None,
     sample_dim: str | int | None = None,
-    mask: Any = None,
-    storage_options: Mapping[str, Any] | None = None,
+    mask: TargetsLike | None = None,
+    storage_options: StorageOptions = None,
     annotations: Collection[str] = (),
-    zscore_runs: Any = None,
+    zscore_runs: Table | bool | None = None,
     sample_id: SampleId = None,
 ) -> Targets:
     """Open targets, without reading their values where the format allows it.
 
-    Args:
-        source: An array, table, AnnData, path or URL. A list, or a pattern such as
-            "run*.nii.gz", is joined along samples.
-        variable: The array or layer to use, where the source holds several.
-        sample_dim: The name or number of the sample axis, where it is not evident.
-        mask: An array or file that is non-zero at the targets to use.
-        storage_options: Passed to fsspec for a URL.
-        annotations: Numeric columns of a table that describe its rows.
-        zscore_runs: Standardise each target within each run: a run label for each of the
-            design's rows, or True for the design's `runs` or else the list's items.
-        sample_id: The column or coordinate that labels the samples. By default it is found by
-            its values. False pairs them with the design's rows by position.
+    Parameters
+    ----------
+    source : array, table, AnnData, image, path or URL
+        With one axis of samples; the others are flattened into `target`. A list, or a pattern
+        such as "run*.nii.gz", is joined along samples.
+
+    Returns
+    -------
+    Targets
+        For any function that takes `targets`.
+
+    Examples
+    --------
+    >>> targets = fracdask.open_targets(Y, mask=np.arange(8) < 2)
+    >>> fracdask.fit(X, targets).target.values.tolist()
+    [0, 1]
     """
     if isinstance(source, Targets):
         if variable is not None or annotations:
@@ -54,6 +65,8 @@ def open_targets(
         listed = [annotations] if isinstance(annotations, str) else annotations
         opened = [Opener(variable, listed, storage_options).open(item) for item in _items(source)]
         targets = Targets(*opened[0], sample_dim, is_list=_is_list(source))
+        if listed and targets.axes.table is None:
+            raise InputError("`annotations` has no effect on these targets, which are no table.")
         if len(opened) > 1:
             targets = Targets(*joined(opened, targets.named_sample_axis()), parts=opened)
     given: dict[str, Any] = {

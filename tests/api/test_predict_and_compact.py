@@ -11,13 +11,13 @@ from fracdask import (
     FracdaskError,
     FracdaskWarning,
     at_fractions,
-    compact,
     fit,
     fit_cv,
     open_result,
     predict,
     score,
 )
+from fracdask.result import compact
 
 MODELS = {
     "fractions": lambda *data, **run: fit(*data, fractions=np.arange(21) / 20, **run),

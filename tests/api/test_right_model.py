@@ -104,7 +104,7 @@ def test_samples_of_weight_0_count_nowhere(rng, monkeypatch, form, junk):
         spoiled = open_targets(spoiled, zscore_runs=runs)
         kept = open_targets(kept, zscore_runs=runs[counted])
     elif form == "summed":
-        monkeypatch.setattr("fracdask.run.job.prefers_sums", lambda *_: True)
+        monkeypatch.setattr("fracdask.run.execution.prefers_sums", lambda *_: True)
     else:
         spoiled = form(spoiled)
     design, best = Design(matrix, sample_weight=counted), fit_cv(matrix[counted], kept)

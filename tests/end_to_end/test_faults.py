@@ -22,7 +22,7 @@ from servers import wait_until
 import fracdask
 from fracdask import FracdaskError, open_result
 from fracdask.engine import cluster, plan
-from fracdask.run.routes.staged import Staging
+from fracdask.run.routes.scratch import Scratch
 from fracdask.store.blocks import BlockStore
 
 
@@ -147,8 +147,8 @@ def test_a_block_that_keeps_killing_workers_ends_the_job(tmp_path, unforgiving, 
 
 def test_a_worker_that_outlasts_its_job_leaves_no_scratch_file(rng, tmp_path, monkeypatch):
     targets = zarr.create_array(tmp_path / "y", data=rng.normal(size=(200, 9000)), chunks=(1, 9000))
-    works, process, out = [], Staging.process, tmp_path / "out"
-    monkeypatch.setattr(Staging, "process", lambda *a: works.append(a[0]) or process(*a))
+    works, process, out = [], Scratch.process, tmp_path / "out"
+    monkeypatch.setattr(Scratch, "process", lambda *a: works.append(a[0]) or process(*a))
     fracdask.fit(rng.normal(size=(200, 40)), targets, fractions=1, memory="20MB", out=out)
     with pytest.raises(FracdaskError, match="was removed"):
         list(process(works[0], iter([0]), {}, Event()))

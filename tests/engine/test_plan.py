@@ -11,7 +11,7 @@ import fracdask
 from fracdask import FracdaskError, dry_run, fit, fit_cv
 from fracdask.engine.plan import Demand, Resources, make_plan
 from fracdask.engine.protocols import Access
-from fracdask.operations.base import Cost
+from fracdask.numerics.kernel import Cost
 
 
 @pytest.mark.parametrize("seed", range(200))
@@ -23,7 +23,7 @@ def test_a_plan_fits_its_budget_or_is_refused(seed):
 
     grain, flag = size(4), lambda: bool(rng.integers(2))
     inputs = [Access(size(5), grain, 2, size(6), flag())]
-    demand = Demand(size(9), inputs, size(5), Cost(size(8), size(6), size(5), 448, size(8)), flag())
+    demand = Demand(size(9), inputs, size(5), Cost(size(8), size(6), size(5), size(8), 448), flag())
     resources = Resources(size(2), size(1), 10 ** rng.uniform(6, 11), flag())
     try:
         plan = make_plan(demand, resources)

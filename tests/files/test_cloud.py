@@ -47,6 +47,10 @@ def test_s3_to_s3_with_resume_and_overwrite(s3, on_cluster, request, caplog):
         predict(OUT, X, storage_options=s3.options), predict(expected, X)
     )
 
+    assert_finishes_as_undisturbed(predict(result, X), predict(expected, X))
+    with pytest.raises(FracdaskError, match="overlaps"):
+        predict(result, X, overwrite=True, **run)
+
     filesystem = fsspec.filesystem("s3", skip_instance_cache=True, **s3.options)
     stored = filesystem.cat("lab/out.zarr", recursive=True, on_error="omit")
     assert not any("/r2/" in name for name in stored)

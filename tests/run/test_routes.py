@@ -12,7 +12,7 @@ from sklearn.model_selection import ShuffleSplit
 
 from fracdask import Design, FracdaskWarning, dry_run, fit, fit_cv, score
 from fracdask.files.location import Location
-from fracdask.run.routes import direct as routes
+from fracdask.run.routes import summed
 
 
 def peak_memory(call):
@@ -84,7 +84,7 @@ def test_sums_over_samples_give_the_same_result(
         values[:, 0] = 0.1
     expected = operation(design, values, **model)
     scores = score(expected, design, values)
-    monkeypatch.setattr(routes, "LARGE_DESIGN_BYTES", 0)
+    monkeypatch.setattr(summed, "LARGE_DESIGN_BYTES", 0)
     assert dry_run(operation, design, values, **model).route == "summed"
     result = operation(design, values, **model)
     assert_same_values(score(expected, design, values), scores, tolerance)
@@ -93,7 +93,7 @@ def test_sums_over_samples_give_the_same_result(
 
 
 def test_an_ill_conditioned_design_is_not_summed(rng, monkeypatch):
-    monkeypatch.setattr(routes, "LARGE_DESIGN_BYTES", 0)
+    monkeypatch.setattr(summed, "LARGE_DESIGN_BYTES", 0)
     assert dry_run(fit, conditioned(rng, 3000, 6, 1e7), np.ones((3000, 2))).route == "direct"
 
 

@@ -148,7 +148,7 @@ def test_any_deleted_file_is_restored(out, job):
 
 @pytest.mark.parametrize("summed", [False, True])
 def test_corrected_sample_labels_redo_every_block(tmp_path, out, rng, monkeypatch, summed):
-    monkeypatch.setattr("fracdask.run.job.prefers_sums", lambda *_: summed)
+    monkeypatch.setattr("fracdask.run.execution.prefers_sums", lambda *_: summed)
     ids = np.array([f"s{i}" for i in range(200)], object)
     design, targets = pd.DataFrame(rng.normal(size=(200, 2)), ids), rng.normal(size=(200, 9))
     for labels in (rng.permutation(ids), ids):
@@ -268,12 +268,12 @@ def test_blocks_are_reused_by_another_route(out, rng, monkeypatch, first, form):
     design = fracdask.Design(rng.normal(size=(300, 2)), sample_weight=np.arange(300) % 9)
     targets = form(rng.normal(size=(300, 3 * CHUNK)).astype("float32"))
     with monkeypatch.context() as patch:
-        patch.setattr("fracdask.run.job.prefers_sums", lambda *_: first == "summed")
+        patch.setattr("fracdask.run.execution.prefers_sums", lambda *_: first == "summed")
         fit(design, targets, out=out)
     assert json.loads((out / "_fracdask/job.json").read_text())["summed"] == (first == "summed")
-    monkeypatch.setattr("fracdask.run.job.is_large_design", lambda *_: True)
+    monkeypatch.setattr("fracdask.run.execution.is_large_design", lambda *_: True)
     if first == "summed":
-        monkeypatch.setattr("fracdask.run.routes.direct.Condensed.if_it_fits", lambda *_: None)
+        monkeypatch.setattr("fracdask.run.routes.summed.Summed.if_it_fits", lambda *_: None)
     assert fracdask.dry_run(fit, design, targets, out=out).route != first
     assert fit(design, targets, out=out).encoding["reused_blocks"] == done_blocks(out) == 3
 

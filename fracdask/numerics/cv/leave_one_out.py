@@ -4,19 +4,21 @@ What ridge leaves of a component, alpha / (eigenvalue + alpha), is the same filt
 keeps, with the eigenvalue for the rate and 1 / alpha for alpha.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, column_lengths, compiled, compiled_sum
 from fracdask.numerics.centre import Centred, remove
-from fracdask.numerics.cv.folds import EXTRAPOLATION_LIMIT, whole_basis
-from fracdask.numerics.cv.scores import Scores
+from fracdask.numerics.cv.folds import EXTRAPOLATION_LIMIT
+from fracdask.numerics.cv.scores import Candidates, Scored, Scores, Validation, Validator
 from fracdask.numerics.factor.factors import Factors
+from fracdask.numerics.kernel import Cost, Kernel
 from fracdask.numerics.ridge.expansion import Expansion
 from fracdask.numerics.ridge.filters import quadratic_sums
-from fracdask.numerics.ridge.kernel import Projected, RidgeKernel
 
+FLOAT32_LEAST_SLACK = 0.01
 # Least squares reproduces a sample whose leverage is this close to 1.
 SATURATED = 1e-9
 # By item size: stands in for alpha 0, as a share of the smallest eigenvalue, to avoid 0 / 0.
@@ -24,9 +26,46 @@ NEAR_ZERO = {4: 1e-7, 8: 1e-25}
 ROWS_AT_ONCE, TARGETS_AT_ONCE = 512, 32
 
 
+@dataclass(frozen=True)
+class Generalised(Validation):
+    def suits_float32(self, kernel: Kernel) -> bool:
+        return not 0 < kernel.factors.spare_samples < kernel.factors.samples / 10
+
+    def validator(self, kernel: Kernel, candidates: int) -> Validator:
+        return _Generalised(kernel)
+
+    def cost(self, kernel: Kernel, candidates: int) -> Cost:
+        rank, samples = kernel.factors.basis.shape
+        values = 3 * samples + 10 * rank + 24 * candidates
+        return Cost(work_bytes=values * kernel.itemsize, flops=10 * rank * candidates)
+
+
+@dataclass(frozen=True)
+class LeaveOneOut(Generalised):
+    def suits_float32(self, kernel: Kernel) -> bool:
+        left = slack(kernel.factors)
+        return bool(left[left > 0].min(initial=1) > FLOAT32_LEAST_SLACK)
+
+    def validator(self, kernel: Kernel, candidates: int) -> Validator:
+        return _LeaveOneOut(kernel, candidates)
+
+    def cost(self, kernel: Kernel, candidates: int) -> Cost:
+        rank, samples = kernel.factors.basis.shape
+        piece = candidates * TARGETS_AT_ONCE * (ROWS_AT_ONCE + rank) * kernel.itemsize
+        own = Cost(
+            shared_bytes=rank * samples * kernel.itemsize,
+            thread_bytes=4 * piece,
+            flops=2 * samples * min(rank, 40) * (rank + 2 * candidates),
+        )
+        return own.plus(super().cost(kernel, candidates))
+
+
+CLOSED_FORMS = {"loo": LeaveOneOut(), "gcv": Generalised()}
+
+
 def slack(factors: Factors) -> Array:
     """1 − each sample's leverage under least squares."""
-    left = 1 - column_lengths(whole_basis(factors)) ** 2
+    left = 1 - column_lengths(factors.whole_basis()) ** 2
     return np.where(left < SATURATED, 0, left)
 
 
@@ -40,20 +79,18 @@ def _is_extrapolated(factors: Factors) -> Array:
 
 
 class _Residuals:
-    def __init__(self, kernel: RidgeKernel) -> None:
-        self.kernel, self.free = kernel, kernel.unpenalised
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.free = kernel, kernel.factors.unpenalised
         self.eigenvalues = (1 / kernel.factors.rates[self.free :]).astype(kernel.dtype)
         self.samples = kernel.factors.samples
         self.all_samples = len(kernel.root_weights)
 
     def inverse(self, alphas: Array) -> Array:
-        return 1 / np.maximum(alphas, NEAR_ZERO[alphas.itemsize] / self.kernel.largest_rate)
+        return 1 / np.maximum(alphas, NEAR_ZERO[alphas.itemsize] / self.kernel.factors.largest_rate)
 
 
-class GeneralisedValidator(_Residuals):
-    def score(
-        self, centred: Centred, candidates: Callable[[Projected], Array], work: Workspace
-    ) -> tuple[Projected, Array, Scores]:
+class _Generalised(_Residuals):
+    def score(self, centred: Centred, candidates: Candidates, work: Workspace) -> Scored:
         projected = self.kernel.project(centred, work)
         alphas = candidates(projected)
         inverse, squares = self.inverse(alphas), projected.coordinates**2
@@ -68,11 +105,11 @@ class GeneralisedValidator(_Residuals):
         pooled = (outside + error) / left**2
         mean = -pooled / self.all_samples
         scores = Scores(mean, np.full_like(mean, np.nan), pooled, lambda w: (mean @ w)[None])
-        return projected, alphas, scores
+        return Scored(projected, alphas, scores)
 
 
-class LeaveOneOutValidator(_Residuals):
-    def __init__(self, kernel: RidgeKernel, candidates: int) -> None:
+class _LeaveOneOut(_Residuals):
+    def __init__(self, kernel: Kernel, candidates: int) -> None:
         super().__init__(kernel)
         factors, dtype = kernel.factors, kernel.dtype
         left, basis = slack(factors), factors.basis[self.free :]
@@ -91,9 +128,7 @@ class LeaveOneOutValidator(_Residuals):
                 nodes, squares = residual.skeleton.nodes, residual.skeleton.weights @ squares
             self.parts.append((rows, residual, Expansion(nodes, squares, candidates, dtype)))
 
-    def score(
-        self, centred: Centred, candidates: Callable[[Projected], Array], work: Workspace
-    ) -> tuple[Projected, Array, Scores]:
+    def score(self, centred: Centred, candidates: Candidates, work: Workspace) -> Scored:
         projected = self.kernel.project(centred, work)
         alphas = candidates(projected)
         outside = work("outside", centred.values.shape, alphas.dtype)
@@ -114,7 +149,7 @@ class LeaveOneOutValidator(_Residuals):
                 sums[rows] -= (weights[some] @ errors**2).T
             return sums[self.kernel.root_weights > 0] * (self.samples / self.all_samples)
 
-        return projected, alphas, Scores(mean, se, squares, by_sample)
+        return Scored(projected, alphas, Scores(mean, se, squares, by_sample))
 
     def _errors(
         self, coordinates: Array, inverse: Array, outside: Array, work: Workspace

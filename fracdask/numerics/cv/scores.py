@@ -1,20 +1,21 @@
-"""Held-out scores of each candidate alpha, and the choice between candidates."""
+"""Held-out scores of each candidate alpha, and what a way of cross-validating must provide."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fracdask.numerics.arrays import Array, Workspace, compiled
+from fracdask.numerics.arrays import Array, Workspace, compiled, ratio
 from fracdask.numerics.centre import Centred
-from fracdask.numerics.ridge.kernel import Projected
+from fracdask.numerics.cv.folds import Moments
+from fracdask.numerics.kernel import Cost, Kernel, Projected
 
 MSE = "neg_mean_squared_error"
-SCORINGS = (MSE, "r2", "correlation")
-TIE = 1e-9
-# In standard errors: correlations this near differ by chance, and errors this far apart do not.
-NEAR, CLEAR = 0.25, 0.5
-ONE_SPLIT_SE = 0.05  # stands in where there is no second fold to measure it by
+# Below this many units of rounding, a fold's targets or predictions count as constant.
+FLAT = 30
+
+Candidates = Callable[[Projected], Array]  # gives the alphas (candidate, target)
 
 
 class Scores(NamedTuple):
@@ -27,26 +28,85 @@ class Scores(NamedTuple):
     by_error: "Scores | None" = None  # the squared error's, beside correlations
 
 
+class Scored(NamedTuple):
+    projected: Projected
+    alphas: Array
+    scores: Scores
+
+
 class Validator(Protocol):
-    def score(
-        self,
-        centred: Centred,
-        candidates: Callable[[Projected], Array],
-        work: Workspace,
-    ) -> tuple[Projected, Array, Scores]:
+    def score(self, centred: Centred, candidates: Candidates, work: Workspace) -> Scored:
         """Project the targets, ask for their candidate alphas, and score those."""
 
 
-def ratio(numerator: Array, denominator: Array, defined: Array) -> Array:
-    """The quotient, or 0 where it is not defined."""
-    return np.where(defined, numerator / np.where(defined, denominator, 1), 0)
+class Validation(ABC):
+    """A dataclass of arrays and plain values, which can be stored and sent to workers."""
+
+    @abstractmethod
+    def suits_float32(self, kernel: Kernel) -> bool: ...
+
+    @abstractmethod
+    def cost(self, kernel: Kernel, candidates: int) -> Cost: ...
+
+    @abstractmethod
+    def validator(self, kernel: Kernel, candidates: int) -> Validator:
+        """Working copies in the kernel's type."""
 
 
-def over_folds(scores: Array, pooled: Array, work: Workspace) -> Scores:
-    """From (fold, candidate, target)."""
-    mean, se = work("mean and se", (2, *pooled.shape), np.float64)
-    mean_and_se(scores, mean, se)
-    return Scores(mean, se, pooled, lambda weights: scores @ weights)
+class FoldScores:
+    """Turns each fold's squared errors into its scores, and those into their mean."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        centred: Centred,
+        scoring: str,
+        folds: int,
+        like: Array,
+        work: Workspace,
+    ) -> None:
+        self.centred, self.scoring, self.work, self.added = centred, scoring, work, 0
+        self.mean_weight = float(np.mean(kernel.factors.root_weights**2))
+        criteria = 2 if scoring == "correlation" else 1  # the second is the error
+        self.scores = work("fold scores", (criteria, folds, *like.shape), like.dtype)
+        self.pooled = work("pooled", like.shape, like.dtype)
+        self.pooled[...] = 0
+
+    @staticmethod
+    def values(folds: int, scoring: str) -> int:
+        """How many it holds for each candidate and target."""
+        return (folds + 24) * (2 if scoring == "correlation" else 1)
+
+    def add(
+        self, weight: float, error: Array, spread: Array, moments: Moments | None = None
+    ) -> None:
+        """`spread` is the test rows' squares about their mean. A correlation needs `moments`."""
+        centred, own = self.centred, self.scores[:, self.added]
+        self.added += 1
+        self.pooled += np.maximum(error, 0, out=error)
+        if self.scoring != "r2":
+            np.multiply(error, -self.mean_weight / weight, out=own[-1])
+        if self.scoring == MSE:
+            return
+        share = weight / (self.mean_weight * len(centred.values))
+        flat = (FLAT * float(np.finfo(own.dtype).eps)) ** 2 * centred.spread
+        varies = spread > share * (flat + centred.rounding)
+        if moments is None:
+            own[0] = ratio(spread - error, spread, varies)
+        else:
+            defined = varies & (moments.variance > 1e-24 * share * centred.total)
+            lengths = np.sqrt(np.abs(moments.variance * spread))
+            own[0] = ratio(moments.covariance, lengths, defined).clip(-1, 1)
+
+    def result(self) -> Scores:
+        scores, *by_error = map(self._over_folds, range(len(self.scores)))
+        return scores._replace(by_error=by_error[0]) if by_error else scores
+
+    def _over_folds(self, criterion: int) -> Scores:
+        scores = self.scores[criterion]
+        mean, se = self.work(f"mean and se {criterion}", (2, *self.pooled.shape), np.float64)
+        mean_and_se(scores, mean, se)
+        return Scores(mean, se, self.pooled, lambda weights: scores @ weights)
 
 
 @compiled
@@ -67,49 +127,3 @@ def mean_and_se(scores: Array, mean: Array, se: Array) -> None:
                 spread[t] += (scores[k, c, t] - centre[t]) ** 2
         for t in range(len(centre)):
             spread[t] = np.sqrt(spread[t] / (folds * (folds - 1.0)))
-
-
-def best_candidates(scores: Scores, strengths: Array, one_se: bool) -> Array:
-    """Each target's choice among the first candidates, of which `strengths` has a row for each."""
-    count = len(strengths)
-    mean, se = scores.mean[:count], scores.se[:count]
-    if scores.by_error is None:
-        return choose(mean, se, strengths, one_se)
-    # Correlation cannot see the coefficients' size, so the error settles what it leaves open.
-    targets, (errors, errors_se) = np.arange(mean.shape[1]), scores.by_error[:2]
-    best = mean.argmax(axis=0), targets
-    chance = np.nan_to_num(se[best], nan=ONE_SPLIT_SE)
-
-    def least_error(slack: Array | float) -> Array:
-        alike = np.where(mean >= mean[best] - slack - TIE, errors[:count], -np.inf)
-        return choose(alike, errors_se[:count], strengths, one_se)
-
-    if one_se:
-        return least_error(chance)
-    tied, near = least_error(0), least_error(NEAR * chance)
-    gain = errors[near, targets] - errors[tied, targets]
-    return np.where(gain <= CLEAR * errors_se[near, targets], tied, near)
-
-
-@compiled
-def choose(mean: Array, se: Array, strengths: Array, one_se: bool) -> Array:
-    """For each target, the strongest candidate that is best, or within a standard error of it."""
-    candidates, targets = mean.shape
-    chosen = np.zeros(targets, np.int64)
-    bar, strongest = np.full(targets, -np.inf), np.full(targets, -np.inf)
-    for c in range(candidates):
-        for t in range(targets):
-            score, strength = mean[c, t], strengths[c, t]
-            better = (score > bar[t]) | ((score == bar[t]) & (strength > strongest[t]))
-            bar[t] = score if better else bar[t]
-            strongest[t] = strength if better else strongest[t]
-            chosen[t] = c if better else chosen[t]
-    if one_se:
-        for t in range(targets):
-            bar[t] -= se[chosen[t], t]
-        for c in range(candidates):
-            for t in range(targets):
-                better = (mean[c, t] >= bar[t]) & (strengths[c, t] > strongest[t])
-                strongest[t] = strengths[c, t] if better else strongest[t]
-                chosen[t] = c if better else chosen[t]
-    return chosen

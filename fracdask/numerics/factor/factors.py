@@ -1,6 +1,7 @@
 """Fold every design option into one orthonormal basis and one map back to coefficients."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from fracdask.numerics.factor.decomposition import Decomposition, decompose
 
 # Columns with a larger variance inflation factor are reported as nearly collinear.
 INFLATION_LIMIT = 1e4
+# Past this condition number most targets would fail the float32 check, so none is tried.
+FLOAT32_CONDITION_LIMIT = 1e3
 HALF_PRECISION = float(np.finfo(np.float16).eps)
 
 
@@ -36,7 +39,7 @@ class Problem:
     tol: float | None
     precision: Array  # (p,): the relative rounding of each column as it was given
     nuisance_precision: Array  # (k,)
-    counts: Array | None = None  # (n,): the samples that each row stands for, if it is condensed
+    counts: Array | None = None  # (n,): the samples that each row stands for, if it is summed
     constraints: Constraints | None = None
 
     def subset(self, rows: Array | slice) -> "Problem":
@@ -84,6 +87,11 @@ class Confounds:
     values: Array  # (rank,) their singular values
     loadings: Array  # (rank, p): the matrix on the nuisance basis
 
+    def offset(self, root_weights: Array) -> Array:
+        """The intercept's row of the basis at some samples, or no row without an intercept."""
+        row = root_weights[None] / np.sqrt(self.total_weight)
+        return row if self.intercept else row[:0]
+
     def centred_nuisance(self, rows: Rows) -> Array:
         return (rows.nuisance - np.outer(rows.ones, self.nuisance_means)) / self.lengths
 
@@ -93,9 +101,7 @@ class Confounds:
         remainder = rows.matrix - np.outer(rows.ones, self.matrix_means)
         if len(self.values):
             remainder -= basis @ self.loadings
-        if self.intercept:
-            basis = np.column_stack([rows.ones / np.sqrt(self.total_weight), basis])
-        return basis, remainder
+        return np.hstack([self.offset(rows.ones).T, basis]), remainder
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,7 @@ class Factors:
     collinear: Array  # indices of nearly collinear columns
     samples: int  # of positive weight
 
-    @property
+    @cached_property
     def unpenalised(self) -> int:
         return int(np.count_nonzero(self.rates == 0))
 
@@ -125,9 +131,19 @@ class Factors:
         """The degrees of freedom that least squares leaves."""
         return self.samples - self.confounds.intercept - len(self.nuisance_basis) - len(self.rates)
 
+    @cached_property
+    def largest_rate(self) -> float:
+        return float(self.rates.max(initial=1.0))
+
     @property
     def condition_number(self) -> float:
-        return float(np.sqrt(self.rates.max(initial=1.0)))
+        return float(np.sqrt(self.largest_rate))
+
+    def whole_basis(self) -> Array:
+        """Orthonormal rows for the intercept, the nuisance and the regressors."""
+        return np.vstack(
+            [self.confounds.offset(self.root_weights), self.nuisance_basis, self.basis]
+        )
 
 
 def factor(problem: Problem, *, with_basis: bool = True) -> Factors:

@@ -56,6 +56,6 @@ def require_spare(needed: int, what: str) -> None:
     """For a step that the footprint cannot foresee."""
     if needed > spare_bytes():
         raise ResourceError(
-            f"{what} takes {(needed - spare_bytes()) / 1e6:,.0f} MB more than the budget has left. Raise "
-            "`memory`."
+            f"{what} takes {(needed - spare_bytes()) / 1e6:,.0f} MB more than the budget has "
+            "left. Raise `memory`."
         )

@@ -1,15 +1,21 @@
-"""The lasso behind the ridge kernel's interface. It always computes in float64."""
+"""The steps of a lasso fit for one tile of targets. It always computes in float64."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
-from fracdask.numerics.arrays import Array, Workspace
+from fracdask.numerics.arrays import Array, Workspace, ratio
+from fracdask.numerics.blas import map_on_cores
 from fracdask.numerics.centre import Centred
-from fracdask.numerics.cv.scores import ratio
-from fracdask.numerics.factor.factors import Factors
+from fracdask.numerics.cv.folds import Evidence, Fold, Moments, Split, Tested
+from fracdask.numerics.cv.k_fold import KFold
+from fracdask.numerics.cv.scores import Validation
+from fracdask.numerics.factor.factors import Factors, Problem, remove_confounds
+from fracdask.numerics.kernel import Cost, Kernel, Projected, Summary
 from fracdask.numerics.lasso.system import LassoSystem
-from fracdask.numerics.ridge.kernel import Projected, RidgeKernel, Summary
 
 # The whole path, as shares of the alpha at which the first coefficient leaves zero.
 PATH = np.geomspace(1, 1e-4, 17)
@@ -23,14 +29,78 @@ class _Solved:
     found: list[tuple[Array, Array, Array]] = field(default_factory=list)
 
 
-class LassoKernel(RidgeKernel):
-    def __init__(self, factors: Factors, lasso: LassoSystem, precision: float) -> None:
-        super().__init__(factors, np.dtype(np.float64), precision)
-        self.lasso, self.weights = lasso, lasso.weights[len(lasso.first) :]
-        self.gram = lasso.system[len(lasso.first) :, len(lasso.first) :]
+@dataclass(frozen=True, kw_only=True)
+class LassoFold(Fold):
+    """Its z is the products of the lasso's columns with the training rows."""
 
-    def rotate(self, targets: Array, work: Workspace) -> Projected:
-        return self.project(self.centre(targets, work), work)
+    lasso: LassoSystem
+    products: Array  # (p, p) of the centred test rows
+
+    @classmethod
+    def of(cls, problem: Problem, split: Split) -> "LassoFold":
+        trained = problem.subset(split[0])
+        confounds, nuisance, remainder, lengths = remove_confounds(trained)
+        lasso = LassoSystem.of(trained, remainder, lengths)
+        tested = Tested.of(problem, confounds, split[1])
+        basis = (tested.remainder / lasso.lengths).T
+        means = basis @ tested.mean
+        basis -= np.outer(means, tested.mean)
+        return cls(
+            **tested.fields(),
+            rows=split[0],
+            from_sums=False,
+            projector=np.vstack([confounds.offset(trained.weights**0.5), nuisance, lasso.columns]),
+            test_basis=basis,
+            basis_means=means,
+            lasso=lasso,
+            products=basis @ basis.T,
+        )
+
+    def moments(self, evidence: Evidence, alphas: Array, work: Workspace) -> Moments:
+        coef = self.lasso.solve(evidence.z, alphas, evidence.projected.converged)[0]
+        variance = np.einsum("tfp,tfp->ft", coef @ self.products, coef)
+        covariance = np.einsum("tfp,pt->ft", coef, evidence.agreement)
+        return Moments(variance, covariance, (coef @ self.basis_means).T)
+
+
+@dataclass(frozen=True, eq=False)
+class LassoKernel(Kernel):
+    lasso: LassoSystem
+
+    @classmethod
+    def of(cls, problem: Problem, factors: Factors, precision: float) -> Self:
+        return cls(factors, precision, LassoSystem.of(problem, *remove_confounds(problem)[2:]))
+
+    def validation(self, problem: Problem, splits: Sequence[Split], scoring: str) -> Validation:
+        folds = tuple(map_on_cores(partial(LassoFold.of, problem), splits))
+        each = self._solver_cost(2 * len(PATH))
+        cost = len(folds) * each.shared_bytes, 0, each.work_bytes, len(folds) * each.flops
+        return KFold(folds, scoring, cost)
+
+    @property
+    def suits_float32(self) -> bool:
+        return False
+
+    def cost(self, levels: int, solutions: int) -> Cost:
+        factors = Cost(shared_bytes=self.factors.coef_map.nbytes)
+        return self._solver_cost(levels).plus(self.projection_cost(levels)).plus(factors)
+
+    def _solver_cost(self, levels: int) -> Cost:
+        rank, regressors = len(self.factors.rates), len(self.weights)
+        return Cost(
+            shared_bytes=self.lasso.system.nbytes + self.lasso.columns.nbytes,
+            thread_bytes=3 * self.lasso.system.nbytes,
+            work_bytes=7 * 8 * levels * regressors,
+            flops=200.0 * regressors * rank * (rank + 20),
+        )
+
+    @cached_property
+    def weights(self) -> Array:
+        return self.lasso.weights[len(self.lasso.first) :]
+
+    @cached_property
+    def gram(self) -> Array:
+        return self.lasso.system[len(self.lasso.first) :, len(self.lasso.first) :]
 
     def project(
         self, centred: Centred, work: Workspace, coordinates: Array | None = None
@@ -85,7 +155,7 @@ class LassoKernel(RidgeKernel):
         return Summary(
             centred.mean - at_mean.T * centred.scale,
             ratio(explained, centred.total, centred.total > centred.rounding).clip(max=1),
-            np.maximum(freedom.T - self.unpenalised, 0) * ~projected.constant,
+            np.maximum(freedom.T - self.factors.unpenalised, 0) * ~projected.constant,
         )
 
     def coefficients(

@@ -6,7 +6,7 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array, column_lengths
 from fracdask.numerics.factor.constraints import null_space
-from fracdask.numerics.factor.factors import Problem, penalty_scales, remove_confounds
+from fracdask.numerics.factor.factors import Problem, penalty_scales
 from fracdask.numerics.lasso.active_set import solve_paths
 
 
@@ -22,11 +22,7 @@ class LassoSystem:
     columns: Array  # (p, n), of unit length and free of the confounds
 
     @classmethod
-    def of(cls, problem: Problem) -> "LassoSystem":
-        return cls.build(problem, *remove_confounds(problem)[2:])
-
-    @classmethod
-    def build(cls, problem: Problem, remainder: Array, raw_lengths: Array) -> "LassoSystem":
+    def of(cls, problem: Problem, remainder: Array, raw_lengths: Array) -> "LassoSystem":
         from scipy.linalg import qr
 
         lengths = column_lengths(remainder)

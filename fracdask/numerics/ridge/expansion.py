@@ -1,6 +1,7 @@
 """From coordinates and alphas to coefficients, or to any other linear image of them."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fracdask.numerics.arrays import Array, Workspace, compiled, for_blas
 from fracdask.numerics.ridge.filters import gains_by_target, shrink
@@ -16,7 +17,7 @@ SKELETON_MIN_RANK = 40
 class Expansion:
     """Computes (coordinates / (1 + alpha × rates)) @ image for `count` alphas a target."""
 
-    def __init__(self, rates: Array, image: Array, count: int, dtype: np.dtype) -> None:
+    def __init__(self, rates: Array, image: Array, count: int, dtype: DTypeLike) -> None:
         self.rates = rates.astype(dtype)
         self.image = for_blas(image, dtype)
         rank = len(rates)
@@ -56,7 +57,7 @@ def _split_by_node(coordinates: Array, weights: Array, out: Array) -> None:
                 out[t, k, i] = weights[k, i] * column[i]
 
 
-def in_kernel_units(eigenvalues: Array, alphas: Array, dtype: np.dtype) -> tuple[Array, Array]:
+def in_kernel_units(eigenvalues: Array, alphas: Array, dtype: DTypeLike) -> tuple[Array, Array]:
     """Rates and alphas, from a result's. An unpenalised component's eigenvalue is infinite."""
     finite = eigenvalues[np.isfinite(eigenvalues)]
     unit = finite.max() if len(finite) else 1.0

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fracdask.numerics.arrays import Array
 
@@ -20,7 +21,7 @@ class Skeleton(NamedTuple):
     weights: Array  # (K, m)
 
 
-def skeleton(rates: Array, dtype: np.dtype, most: int) -> Skeleton | None:
+def skeleton(rates: Array, dtype: DTypeLike, most: int) -> Skeleton | None:
     """Interpolate the filter at no more than `most` nodes, if that is enough.
 
     With nodes x_k and poles −s_k, the relative error in 1 / (x + s) is exactly the product of
@@ -35,7 +36,7 @@ def skeleton(rates: Array, dtype: np.dtype, most: int) -> Skeleton | None:
     parameter = 1 - spectrum.min() / spectrum.max()
     period = ellipk(parameter)
     decay = math.pi * ellipk(1 - parameter) / period
-    count = max(1, math.ceil(math.log(4 / TOLERANCES[dtype.itemsize]) / decay))
+    count = max(1, math.ceil(math.log(4 / TOLERANCES[np.dtype(dtype).itemsize]) / decay))
     if count + (not positive.all()) > most:
         return None
     sn, cn, dn, _ = ellipj((np.arange(count) + 0.5) * period / count, parameter)

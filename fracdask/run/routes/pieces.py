@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fracdask.engine.plan import Resources
 from fracdask.engine.protocols import ReadLog
 from fracdask.engine.tasks import in_memory
 from fracdask.numerics.arrays import Array
 from fracdask.targets.columns import Columns
 from fracdask.targets.source import Box, Outline
+
+LARGEST_PIECE_BYTES = 2**28
+PIECE_COPIES = 5
 
 
 class Piece(NamedTuple):
@@ -133,3 +137,13 @@ class Pieces:
             if columns.shipped
             else self
         )
+
+
+def pieces_for(
+    columns: Columns, resources: Resources, room: float, rows: tuple[int, int] | None = None
+) -> Pieces:
+    total = columns.source.bytes_per_cell * np.prod(columns.source.shape, dtype=float)
+    slots = max(resources.workers, 1) * resources.threads
+    # Larger inputs get larger pieces, or each block would need very many small reads.
+    preferred = min(max(total / 256, 2**23), total / (2 * slots), LARGEST_PIECE_BYTES)
+    return Pieces.cut(columns, min(preferred, room / (resources.threads * PIECE_COPIES)), rows)

@@ -1,147 +1,66 @@
-"""Copy a source once into scratch files that can be read block by block.
+"""The staged route, which copies the source once to scratch files and reads blocks from those."""
 
-Each piece becomes one file: its part of block 0, then its part of block 1, and so on.
-"""
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from uuid import uuid4
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from threading import Event
-from typing import Any
-
-import numpy as np
-from scipy import sparse
-
-from fracdask.engine.overlap import patiently
-from fracdask.engine.protocols import Access, Blocks, ReadLog, Report, Shipped, same
-from fracdask.errors import StoreError
-from fracdask.files.location import Location, each
-from fracdask.numerics.arrays import Array, dense
-from fracdask.run.routes.pieces import Piece, Pieces
-from fracdask.targets.source import concatenated
-
-POINTER = np.dtype(np.int64)
-IN_USE = "in-use"
+from fracdask.engine.plan import Plan, Resources, usable
+from fracdask.engine.protocols import Blocks, Reader
+from fracdask.errors import ResourceError, StoreError
+from fracdask.files.location import Location
+from fracdask.run.routes.direct import Direct, FirstPass
+from fracdask.run.routes.pieces import PIECE_COPIES, pieces_for
+from fracdask.run.routes.scratch import IN_USE, Scratch, staged_access
+from fracdask.store.layout import SCRATCH
+from fracdask.targets.columns import Columns
+from fracdask.units import size
 
 
-def staged_access(pieces: Pieces, remote: bool) -> Access:
-    columns = pieces.columns
-    return Access(
-        columns.access.bytes_per_target, copies=2 + (columns.rows is not None), remote=remote
-    )
+def scratch_in(out: Location | None, on_cluster: bool) -> Location | None:
+    """The scratch folder inside `out`, or None where the temporary folder serves instead.
+
+    Inside `out`, every worker can reach the files, and the next run clears what a kill left.
+    """
+    return out / SCRATCH if out is not None and (out.is_local or on_cluster) else None
 
 
-@dataclass(frozen=True)
-class Staging:
-    """The work that fills the scratch folder, and then the reader of it."""
+class Staged(Direct):
+    name = "staged"
 
-    pieces: Pieces
-    folder: Location
-    blocks: Blocks
-    marked: bool = False  # whether the folder has the file IN_USE while the job runs
-    shipped = False
+    def __init__(self, columns: Columns, resources: Resources, out: Location | None) -> None:
+        self.columns, self.scratch = columns, scratch_in(out, resources.on_cluster)
+        self.pieces = pieces_for(columns, resources, usable(resources.memory))
+        self.memory = self.pieces.piece_bytes * PIECE_COPIES * resources.threads
+        self.access = staged_access(
+            self.pieces, self.scratch is not None and not self.scratch.is_local
+        )
+        self.scratch_bytes = self.access.bytes_per_target * columns.targets
+        if self.pieces.piece_bytes * 2 > usable(resources.memory):
+            raise ResourceError(
+                f"One chunk of the targets is {size(self.pieces.piece_bytes)}, too large for a "
+                f"budget of {size(resources.memory)}. Raise `memory`, or use smaller chunks."
+            )
 
-    @property
-    def is_sparse(self) -> bool:
-        return self.pieces.columns.source.density is not None
-
-    @cached_property
-    def dtype(self) -> np.dtype:
-        values = self.pieces.columns.source.read_dtype
-        return (
-            np.dtype([("row", np.int32), ("value", np.result_type(values, np.float32))])
-            if self.is_sparse
-            else values
+    def adjusted(self, plan: Plan) -> Plan:
+        memory = max(plan.memory_per_worker, self.memory)
+        return replace(
+            plan, route=self.name, memory_per_worker=memory, scratch_bytes=self.scratch_bytes
         )
 
-    def process(self, items: Iterator[int], shipped: Shipped, stop: Event) -> Iterator[Report]:
-        for item in items:
-            yield patiently(partial(self._stage, item, shipped.get(item), stop), stop)
-
-    def _stage(self, item: int, shipped: Any, stop: Event) -> Report:
-        log = ReadLog()
-        for piece, targets, values in self.pieces.read(item, shipped, log):
-            if stop.is_set():
-                break
-            self.folder.write_scratch(_key(piece), self._encode(targets, values))
-            del values
-            if self.marked and self.folder.read(IN_USE) is None:
-                self.folder.remove(_key(piece))  # a worker that was cut off may outlast its job
-                raise StoreError(
-                    f"{self.folder} was removed, or a worker cannot see it. Every worker must "
-                    "reach `out` by the same path."
-                )
-        return Report(item, absent_chunks=log.absent_chunks)
-
-    def _encode(self, targets: Array, values: Any) -> Iterator[Array]:
-        if self.is_sparse:
-            by_target = values.tocsc()
-            entries = np.empty(by_target.nnz, self.dtype)
-            entries["row"], entries["value"] = by_target.indices, by_target.data
-            yield from (by_target.indptr.astype(POINTER), entries)
-            return
-        edges = np.flatnonzero(np.diff(targets // self.blocks.width)) + 1
-        for part in np.split(dense(values), edges, axis=1):
-            yield np.ascontiguousarray(part, self.dtype)
-
-    def shipment(self, item: int) -> Mapping[int, Any]:
-        return self.pieces.shipment(item)
-
-    def for_workers(self) -> Callable[[], "Staging"]:
-        return partial(same, self.as_reader())
-
-    def as_reader(self) -> "Staging":
-        return replace(self, pieces=self.pieces.for_workers())
-
-    @property
-    def access(self) -> Access:
-        return staged_access(self.pieces, not self.folder.is_local)
-
-    def read(self, span: slice, log: ReadLog) -> Any:
-        tile_of, parts, places = self.pieces.tile_of(span), [], []
-        for tile in np.unique(tile_of).tolist():
-            places.append(np.flatnonzero(tile_of == tile))
-            first, count = span.start, self.blocks.targets
-            if len(self.pieces.tile_grid) and max(self.pieces.tile_grid) > 1:
-                targets = self.pieces.targets_in(tile)[0]
-                first, count = int(np.searchsorted(targets, span.start)), len(targets)
-            fetch = partial(self._fetch, tile, slice(first, first + len(places[-1])), count)
-            slabs = range(len(self.pieces.slabs))
-            parts.append(
-                concatenated(
-                    list(map(fetch, slabs)) if self.folder.is_local else each(fetch, slabs), 0
-                )
-            )
-        values, order = concatenated(parts, 1), np.argsort(np.concatenate(places))
-        if (np.diff(order) < 0).any():
-            values = values[:, order]
-        rows = self.pieces.columns.rows
-        return values if rows is None else values[rows]
-
-    def _fetch(self, tile: int, columns: slice, count: int, slab: int) -> Any:
-        key, samples = _key(Piece(slab, tile)), self.pieces.slabs[slab]
-        shape = (samples.stop - samples.start, columns.stop - columns.start)
-        if not self.is_sparse:
-            return self._range(
-                key, columns.start * shape[0] * self.dtype.itemsize, shape[0] * shape[1], self.dtype
-            ).reshape(shape)
-        pointers = self._range(key, columns.start * POINTER.itemsize, shape[1] + 1, POINTER)
-        start = (count + 1) * POINTER.itemsize + int(pointers[0]) * self.dtype.itemsize
-        entries = self._range(key, start, int(pointers[-1] - pointers[0]), self.dtype)
-        return sparse.csc_array(
-            (entries["value"].copy(), entries["row"].copy(), pointers - pointers[0]), shape
-        )
-
-    def _range(self, key: str, start: int, count: int, dtype: np.dtype) -> Array:
-        length = count * dtype.itemsize
-        data = self.folder.read(key, start, start + length) if length else np.zeros(0, np.uint8)
-        if data is None or data.size != length:
-            raise StoreError(
-                f"The scratch file {self.folder / key} is missing or cut short. Give an `out` that "
-                "every worker can reach, and run the job again."
-            )
-        return data.view(dtype)
-
-
-def _key(piece: Piece) -> str:
-    return f"{piece.slab}.{piece.tile}"
+    @contextmanager
+    def reader(self, first_pass: FirstPass, blocks: Blocks) -> Iterator[Reader]:
+        parent = self.scratch or Location(tempfile.gettempdir())
+        name = f"fracdask-{uuid4().hex}"
+        if self.scratch is None:
+            Path(parent.url, name).mkdir(mode=0o700)
+        try:
+            scratch = Scratch(self.pieces, parent / name, blocks, marked=self.scratch is not None)
+            scratch.folder.write(IN_USE, b"1")
+            first_pass.run(scratch, len(self.pieces.items))
+            yield scratch.as_reader()
+        finally:
+            with suppress(StoreError):
+                parent.remove_tree(name)

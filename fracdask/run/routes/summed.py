@@ -1,119 +1,107 @@
-"""Read the targets once, piece by piece, and keep only their sums over samples."""
+"""The summed route, which reads the source once into sums over samples, with a design to match."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
-from threading import Event
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
-from fracdask.engine.overlap import patiently
-from fracdask.engine.protocols import Access, ReadLog, Report, Shipped, same
+from fracdask.engine.plan import SLACK_BYTES, Plan, Resources, usable
+from fracdask.engine.protocols import Blocks, Reader
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.checksums import column_checksums
-from fracdask.numerics.factor.factors import Problem
-from fracdask.numerics.sums import Condenser, Sums, sums_of
-from fracdask.run.routes.pieces import Pieces
+from fracdask.numerics.factor.factors import Problem, factor
+from fracdask.numerics.sums import SummedDesign, group_samples, rows_at_once
+from fracdask.run.job import Samples
+from fracdask.run.routes.direct import SMALL_INPUT_BYTES, Direct, FirstPass
+from fracdask.run.routes.pieces import PIECE_COPIES, Pieces, pieces_for
+from fracdask.run.routes.sums import SumsReader, SumsTask, summed_access
+from fracdask.targets.columns import Columns
 
-DESIGN = -1  # the key of an item's own rows of the design in its shipment
-
-
-class DesignRows:
-    """The design, and the row in it and the group of each sample of an item."""
-
-    def __init__(self, problem: Problem, rows: Array, groups: Array) -> None:
-        self.problem, self.rows, self.groups = problem, rows, groups
-
-
-@dataclass(frozen=True)
-class Summing:
-    pieces: Pieces
-    means: Array
-    # On a worker these are absent, and each item brings its own rows.
-    problem: Problem | None
-    groups: Array | None
-    design_row_of: Array | None  # for each of the source's samples
-
-    def _rows(self, item: int) -> DesignRows:
-        assert self.problem is not None
-        assert self.groups is not None
-        assert self.design_row_of is not None
-        first, last = (self.pieces.slabs[self.pieces.items[item][i].slab] for i in (0, -1))
-        rows = self.design_row_of[first.start : last.stop]
-        return DesignRows(self.problem, rows, self.groups[rows])
-
-    def process(self, items: Iterator[int], shipped: Shipped, stop: Event) -> Iterator[Report]:
-        for item in items:
-            yield patiently(partial(self._sum, item, dict(shipped.get(item, {})), stop), stop)
-
-    def _sum(self, item: int, shipped: dict[int, Any], stop: Event) -> Report:
-        design = shipped.pop(DESIGN, None) or self._rows(item)
-        problem, rows, groups = design.problem, design.rows, design.groups
-        found: dict[int, tuple[Array, Array, dict[int, Sums]]] = {}
-        log, start = ReadLog(), self.pieces.slabs[self.pieces.items[item][0].slab].start
-        for piece, targets, values in self.pieces.read(item, shipped, log):
-            if stop.is_set():
-                break
-            slab = self.pieces.slabs[piece.slab]
-            own = slice(slab.start - start, slab.stop - start)
-            total = found.setdefault(piece.tile, (targets, np.zeros(len(targets), np.uint64), {}))
-            total[1][...] += column_checksums(values, rows[own], problem.weights[rows[own]] > 0)
-            present = np.unique(groups[own]).tolist()
-            for group in present:
-                members = slice(None) if len(present) == 1 else np.flatnonzero(groups[own] == group)
-                part = values if len(present) == 1 else values[members]
-                sums = sums_of(part, rows[own][members], problem, self.means)
-                if sums.totals[0]:  # without weight, it has no origin to offer
-                    total[2][group] = total[2][group].plus(sums) if group in total[2] else sums
-        return Report(item, absent_chunks=log.absent_chunks, outputs=found)
-
-    def shipment(self, item: int) -> Mapping[int, Any]:
-        whole = self._rows(item)
-        own = DesignRows(whole.problem.subset(whole.rows), np.arange(len(whole.rows)), whole.groups)
-        return {**self.pieces.shipment(item), DESIGN: own}
-
-    def for_workers(self) -> Callable[[], "Summing"]:
-        return partial(same, Summing(self.pieces.for_workers(), self.means, None, None, None))
+# Sums are used if they have this many times fewer rows than the samples, or if nothing else fits.
+GAIN, LEAST_GAIN = 8, 2
+# Sums lose eps × the square of this.
+CONDITION_LIMIT = 3e3
+# A design whose factors take this share of the budget, or this much, is factored in row blocks.
+LARGE_DESIGN_SHARE, LARGE_DESIGN_BYTES = 0.1, 2**30
 
 
-class Summed:
-    """Collects the sums on the driver, and then reads as the condensed targets."""
+class Summed(Direct):
+    name = "summed"
 
-    shipped = True
+    def __init__(
+        self, columns: Columns, samples: Samples, groups: Array, pieces: Pieces, memory: int
+    ) -> None:
+        self.columns, self.samples, self.groups = columns, samples, groups
+        self.pieces, self.memory = pieces, memory
+        self.design = SummedDesign.build(samples.problem, groups, samples.splits)
+        self.access = summed_access(self.design)
+        self.held = len(self.design.problem.matrix) * 8 * columns.targets
 
-    def __init__(self, condenser: Condenser, targets: int) -> None:
-        groups, width = len(condenser.solvers), len(condenser.means)
-        self.condenser, self.access = condenser, summed_access(condenser)
-        self.products, self.squares = (
-            np.zeros((groups, width, targets)),
-            np.zeros((groups, targets)),
+    @classmethod
+    def if_it_fits(
+        cls, columns: Columns, samples: Samples, resources: Resources, needed: bool
+    ) -> "Summed | None":
+        problem, room = samples.problem, usable(resources.memory)
+        width = 2 + problem.nuisance.shape[1] + problem.matrix.shape[1]
+        group_bytes = 8 * width * columns.targets
+        gain = LEAST_GAIN if needed else GAIN
+        most = int(min(len(problem.matrix) // (gain * width), room / 3 // group_bytes))
+        groups = group_samples(len(problem.matrix), samples.splits, most)
+        if groups is None:
+            return None
+        # A worker is sent the design's rows for each piece, so those count as part of it.
+        slab_rows = max(int(room / (8 * PIECE_COPIES * resources.threads * 8 * width)), 1)
+        pieces = pieces_for(
+            columns, resources, room / 3, (4 * width, min(slab_rows, 8 * rows_at_once(width)))
         )
-        self.origin, self.seen = np.zeros(targets), np.zeros(targets, bool)
-        self.checksums = np.zeros(targets, np.uint64)
+        count, threads = int(groups.max()) + 1, resources.threads
+        tile = min(np.prod(pieces.tile_shape, dtype=int), columns.targets)
+        in_a_piece = count
+        if columns.rows is None:
+            in_a_piece = max(len(np.unique(groups[slab])) for slab in pieces.slabs)
+        values = (in_a_piece + 3) * tile + 4 * min(rows_at_once(width), pieces.slabs[0].stop)
+        each = PIECE_COPIES * pieces.piece_bytes + 8 * width * int(values)
+        memory = count * group_bytes + threads * each
+        of_design = 8 * width * (6 * count * width + 3 * threads * rows_at_once(width))
+        if memory > room or (of_design > room + SLACK_BYTES and not resources.on_cluster):
+            return None
+        route = cls(columns, samples, groups, pieces, memory)
+        return route if _condition(route.design.problem) <= CONDITION_LIMIT else None
 
-    def add(self, report: Report) -> None:
-        for targets, checksums, by_group in report.outputs.values():
-            run = targets[-1] - targets[0] + 1 == len(targets)
-            at = slice(targets[0], targets[-1] + 1) if run else targets
-            self.checksums[at] += checksums
-            for group, sums in by_group.items():
-                self.origin[at] = np.where(self.seen[at], self.origin[at], sums.origin)
-                self.seen[at] = True
-                products, squares = sums.about(self.origin[at])
-                with np.errstate(invalid="ignore"):
-                    self.products[group][:, at] += products
-                    self.squares[group][at] += squares
+    def adjusted(self, plan: Plan) -> Plan:
+        read = self.columns.access.bytes_per_target * plan.targets
+        memory = max(plan.memory_per_worker, self.memory)
+        return replace(plan, route=self.name, memory_per_worker=memory, bytes_read=read)
 
-    def read(self, span: slice, log: ReadLog) -> Array:
-        return self.condenser.targets(
-            self.origin[span], self.products[..., span], self.squares[:, span]
+    @contextmanager
+    def reader(self, first_pass: FirstPass, blocks: Blocks) -> Iterator[Reader]:
+        rows = self.columns.rows
+        design_row_of = np.arange(self.columns.samples) if rows is None else np.argsort(rows)
+        work = SumsTask(
+            self.pieces, self.design.means, self.samples.problem, self.groups, design_row_of
         )
+        summed = SumsReader(self.design, self.columns.targets)
+        first_pass.run(work, len(self.pieces.items), summed.add)
+        yield summed
 
-    def identity(self, span: slice) -> Array:
-        """Unlike the rounding of the sums, this does not depend on the order of the pieces."""
-        return self.checksums[span]
+
+def prefers_sums(route: Direct, samples: Samples, resources: Resources) -> bool:
+    """Whether to try sums before anything sample-sized is factored."""
+    access = route.access
+    by_sample = route.is_by_sample and access.grain * access.bytes_per_target > SMALL_INPUT_BYTES
+    # Folds need dense tiles, whose cost grows with the samples and not with the non-zero values.
+    sparse_folds = bool(samples.splits) and route.columns.source.density is not None
+    return is_large_design(samples, resources) or by_sample or sparse_folds
 
 
-def summed_access(condenser: Condenser) -> Access:
-    return Access(8 * len(condenser.problem.matrix), copies=3)
+def is_large_design(samples: Samples, resources: Resources) -> bool:
+    large = min(LARGE_DESIGN_SHARE * usable(resources.memory), LARGE_DESIGN_BYTES)
+    return samples.problem.matrix.size * 8 > large
+
+
+def _condition(problem: Problem) -> float:
+    equal = np.ones(problem.matrix.shape[1])
+    scaled = replace(problem, standardize=True, tol=None, penalty_weights=equal)
+    factors = factor(scaled, with_basis=False)
+    nuisance = factors.confounds.values
+    return max(factors.condition_number, nuisance.max(initial=1) / nuisance.min(initial=1))

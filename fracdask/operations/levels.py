@@ -1,4 +1,4 @@
-"""The model options that `fit` and `fit_cv` share."""
+"""The fractions or alphas at which a model is fitted."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -58,9 +58,3 @@ def _checked(given: Array, name: str, largest: float) -> Array:
     if len(unique) < len(values):
         raise InputError(f"{name} repeat {a_few(unique[counts > 1])}. List each only once.")
     return values
-
-
-def checked_choice(value: Any, name: str, *choices: str) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {a_few(choices, 10)}, not {value!r}.")
-    return value

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, for_blas
+from fracdask.numerics.kernel import Cost
 from fracdask.numerics.ridge.expansion import CACHED_BYTES, Expansion, in_kernel_units
-from fracdask.operations.base import Cost, Operation, tile_width, tiles
+from fracdask.operations.base import Operation, tile_width, tiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ class ApplyModel(Operation):
         rows, columns = self.image.shape
         values = self.solutions * (2 * rows + 3 * columns + 12)
         flops = 2.0 * self.solutions * rows * columns
-        return Cost(2 * self.image.nbytes, CACHED_BYTES, 8 * values, tile_width(values, 8), flops)
+        return Cost(2 * self.image.nbytes, CACHED_BYTES, 8 * values, flops, tile_width(values, 8))
 
 
 def _spare_unaffected(coef: Array, matrix: Array, image: Array) -> None:

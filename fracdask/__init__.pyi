@@ -1,0 +1,31 @@
+from . import errors as errors
+from . import plots as plots
+from .api.directional_derivative import directional_derivative as directional_derivative
+from .api.dry_run import dry_run as dry_run
+from .api.fit import fit as fit
+from .api.fit_cv import fit_cv as fit_cv
+from .api.influence import influence as influence
+from .api.predict import predict as predict
+from .api.score import score as score
+from .api.sensitivity import sensitivity as sensitivity
+from .compat.drop_ins import FracRidgeRegressor as FracRidgeRegressor
+from .compat.drop_ins import FracRidgeRegressorCV as FracRidgeRegressorCV
+from .compat.estimators import FractionalRidge as FractionalRidge
+from .compat.estimators import FractionalRidgeCV as FractionalRidgeCV
+from .compat.function import fracridge as fracridge
+from .compat.function import vec_len as vec_len
+from .compat.lmabc import cv_penlmabc as cv_penlmabc
+from .design.design import Design as Design
+from .design.runs import drift as drift
+from .design.runs import lagged as lagged
+from .engine.launch import local_cluster as local_cluster
+from .errors import FracdaskError as FracdaskError
+from .errors import FracdaskWarning as FracdaskWarning
+from .output.export import export as export
+from .output.report import write_report as write_report
+from .result.compact import at_fractions as at_fractions
+from .result.grid import to_grid as to_grid
+from .result.open import open_result as open_result
+from .targets.open import open_targets as open_targets
+
+__version__: str

@@ -1,0 +1,93 @@
+"""`directional_derivative`: how a coefficient moves with a given change in the data."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Unpack
+
+import numpy as np
+import xarray as xr
+
+from fracdask.aliases import ByTarget, Contrast, Table
+from fracdask.api.contrast import ContrastStudy, position
+from fracdask.api.fitted import match_targets
+from fracdask.design.checks import checked_matrix
+from fracdask.design.design import DesignLike
+from fracdask.digests import digest
+from fracdask.docstrings import documented
+from fracdask.errors import InputError, a_few
+from fracdask.labels.forms import as_labels
+from fracdask.numerics.arrays import Array
+from fracdask.operations.sensitivity import Directional
+from fracdask.options import (
+    ContrastOptions,
+    RunKeywords,
+)
+from fracdask.run.execution import run_job
+from fracdask.run.job import Samples
+from fracdask.store.layout import labelled
+from fracdask.targets.open import TargetsLike, open_targets
+
+
+@documented
+def directional_derivative(
+    design: DesignLike,
+    targets: TargetsLike,
+    *,
+    of: Contrast,
+    fraction: ByTarget | None = None,
+    alpha: ByTarget | None = None,
+    d_design: Table | None = None,
+    d_targets: TargetsLike | None = None,
+    **run: Unpack[RunKeywords],
+) -> xr.Dataset:
+    """Differentiate one coefficient or contrast along a change in the design and the targets.
+
+    Returns
+    -------
+    xarray.Dataset
+        `derivative` and `status` (target).
+
+    Examples
+    --------
+    >>> along = fracdask.directional_derivative(X, Y, of=0, alpha=0, d_targets=Y)
+    >>> np.allclose(along.derivative, fracdask.fit(X, Y, alphas=0).coef[0, :, 0])
+    True
+    """
+    if d_design is None and d_targets is None:
+        raise InputError("Give a direction: `d_design`, `d_targets` or both.")
+    held = ContrastOptions(of=of, fraction=fraction, alpha=alpha)
+    study = ContrastStudy(design, targets, held, run.get("storage_options"))
+    direction = None if d_design is None else _design_direction(study, d_design)
+
+    def build(_: Samples) -> Directional:
+        moved = None if direction is None else np.any(direction, axis=0)
+        return Directional(**study.fields_at_level(moved), direction=direction)
+
+    job = study.job_at_level("directional_derivative", build, d_design=digest(direction))
+    if d_targets is not None:
+        opened = open_targets(d_targets, storage_options=run.get("storage_options"))
+        own = labelled(study.aligned.coords, {})["target"]
+        change = match_targets(own, opened.align(study.rows()), "the targets")
+        parts, locations = [*job.model_parts, change], [*job.locations, *opened.locations]
+        job = replace(job, model_parts=parts, locations=locations, named=False)
+    return run_job(job, **run)
+
+
+def _design_direction(study: ContrastStudy, d_design: Table) -> Array:
+    given = study.rows().matrix(d_design, "d_design")
+    values, samples = checked_matrix(given.values, "d_design", None)[0], study.design.shape[0]
+    names = study.names if as_labels(given.columns) is None else given.columns
+    if names is None or values.shape != (samples, len(names)):
+        raise InputError(
+            f"d_design must have {samples} rows, and a column for each of {a_few(study.names)}."
+        )
+    direction, weights = np.zeros(study.design.shape), study.design.problem.weights
+    for name, change in zip(names, values.T, strict=True):
+        index = position(name, study.names)
+        if study.design.encoding is None:
+            direction[:, index] = change
+        else:
+            mean = np.average(change, weights=weights) if study.design.encoding.centred else 0
+            direction += study.chain(index) * (change - mean)[:, None]
+    return direction
