@@ -237,7 +237,8 @@ def _design_direction(setup: Differentiating, d_design: Any) -> Array:
         if setup.design.encoding is None:
             direction[:, index] = change
         else:
-            mean = np.average(change, weights=weights) if setup.design.encoding.centred else 0
+            centred = setup.design.encoding.is_centred(setup.names[index])
+            mean = np.average(change, weights=weights) if centred else 0
             direction += setup.chain(index) * (change - mean)[:, None]
     return direction
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from fracdask.design.expressions import AS_FACTOR
+from fracdask.design.formula import mentions
 from fracdask.design.matrices import may_be_covariate, open_table
 from fracdask.errors import InputError
 from fracdask.files.tables.columns import descriptive_keys
@@ -15,11 +17,19 @@ from fracdask.files.tables.frames import Table
 from fracdask.files.tables.obs import read_obs
 from fracdask.files.tables.text import Wanted
 from fracdask.labels.keys import DataColumns, Labels, Role, SampleId, id_names
-from fracdask.labels.names import says_id
+from fracdask.labels.names import respelled, says_id
 
 
-def covariate_table(source: Any, wanted: Wanted | None = None) -> Table:
-    """A data frame, a file, a dict of columns, or an AnnData's `obs`."""
+def formula_table(formula: str, source: Any) -> Table:
+    """Only the columns that the formula uses need be sound."""
+    named, has_dot = mentions(formula)
+    columns = [column for covariate in named for column in covariate.columns]
+    factors = [covariate.columns[0] for covariate in named if covariate.transform in AS_FACTOR]
+    return covariate_table(source, Wanted(columns, spelled=factors, others=has_dot))
+
+
+def covariate_table(source: Any, wanted: Wanted) -> Table:
+    """A data frame, a file, a dict, or an AnnData's `obs`, with the wanted names."""
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".h5ad", ".zarr"):
         source = read_obs(Path(source).expanduser())
     if hasattr(source, "obs_names"):
@@ -29,14 +39,17 @@ def covariate_table(source: Any, wanted: Wanted | None = None) -> Table:
     table = source if isinstance(source, Table) else open_table(source, wanted)
     if not isinstance(table, Table) or not len(table.frame):
         raise InputError("A formula needs a table with rows: a DataFrame, a file or an AnnData.")
-    return table._replace(frame=table.frame.rename(columns=str))
+    frame = table.frame.rename(columns=str)
+    return table._replace(frame=frame.rename(columns=respelled(wanted.columns, frame.columns)))
 
 
 def sheet_labels(
     table: Table, named: Collection[str], dot: bool, sample_id: SampleId
 ) -> tuple[Labels, list[str]]:
     """The keys of a sheet, and the columns that a dot stands for. The formula has `named` some."""
-    frame, keys, doubtful, labelling = table.frame, [], [], set(id_names(sample_id))
+    frame = table.frame
+    keys, doubtful = [], []
+    labelling = set(id_names(sample_id))
     described = descriptive_keys(frame)
     for position, key in described.items():
         distinct = key.values.is_unique or says_id(key.column)
@@ -45,7 +58,8 @@ def sheet_labels(
             key = replace(key, role=Role.USED)
         elif dot:
             labelling.add(key.column)
-            doubtful += [key] if may_be_covariate(position, key) else []
+            if may_be_covariate(position, key):
+                doubtful.append(key)
         keys.append(key)
     numbers = frame.iloc[:, [p for p in range(frame.shape[1]) if p not in described]]
     data = DataColumns.of(numbers, Role.DATA if dot else Role.NOTE)

@@ -10,17 +10,15 @@ import numpy as np
 import pandas as pd
 
 from fracdask.design.checks import LARGEST_COPY, checked_flag, checked_problem
-from fracdask.design.covariates import covariate_table, sheet_labels
+from fracdask.design.covariates import formula_table, sheet_labels
 from fracdask.design.encoding import Encoding
-from fracdask.design.formula import AS_FACTOR, mentions, parse
+from fracdask.design.formula import mentions, parse
 from fracdask.design.known_runs import runs_in_drift
 from fracdask.design.matrices import LabelledMatrix, labelled_matrix
 from fracdask.design.rows import Rows, rows_of
 from fracdask.design.runs import run_codes
 from fracdask.digests import digest
 from fracdask.errors import InputError, a_few
-from fracdask.files.tables.frames import Table
-from fracdask.files.tables.text import Wanted
 from fracdask.labels.forms import flat_index, is_positional
 from fracdask.labels.keys import SampleId
 from fracdask.numerics.arrays import EPS64, Array
@@ -120,7 +118,8 @@ class Design:
         """
         sheet = formula_table(formula, table)
         named, has_dot = mentions(formula)
-        labels, others = sheet_labels(sheet, {c.column for c in named}, has_dot, sample_id)
+        columns = {column for covariate in named for column in covariate.columns}
+        labels, others = sheet_labels(sheet, columns, has_dot, sample_id)
         rows = rows_of(LabelledMatrix(sheet.frame, labels), sample_id)
         confounds = rows.matrix(nuisance, "nuisance")
         weights = rows.vector(sample_weight, "sample_weight")
@@ -149,7 +148,7 @@ class Design:
             nuisance=self.nuisance,
             sample_weight=problem.weights,
         )
-        used = frozenset(column for column, _ in encoding.covariates.values())
+        used = frozenset(encoding.columns)
         design.rows = replace(self.rows, labels=self.rows.labels.only_using(used))
         design._evident_runs = self._evident_runs
         return design
@@ -295,18 +294,11 @@ class _Recipe(NamedTuple):
             **self.options | {"intercept": parsed.intercept},
             penalty_weights=_by_term(self.penalty_weights, names, encoding),
         )
-        design.problem = replace(design.problem, constraints=encoding.constraints())
+        constraints = encoding.constraints(self.table, design.problem.weights)
+        design.problem = replace(design.problem, constraints=constraints)
         design.formula, design.encoding, design.covariates = self.formula, encoding, self.table
         design._recipe = self
         return design
-
-
-def formula_table(formula: str, table: Any) -> Table:
-    """Only the columns that the formula uses need be sound."""
-    named, has_dot = mentions(formula)
-    factors = [covariate.column for covariate in named if covariate.transform in AS_FACTOR]
-    columns = None if has_dot else [covariate.column for covariate in named]
-    return covariate_table(table, Wanted(columns, spelled=factors))
 
 
 def _learn_runs(rows: Rows, runs: Any) -> None:

@@ -6,14 +6,17 @@ import math
 import re
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fracdask.design.formula import AS_FACTOR, TRANSFORMS, Covariate, Formula
+from fracdask.design.expressions import AS_FACTOR, Covariate
+from fracdask.design.formula import Formula
 from fracdask.errors import InputError, a_few
 from fracdask.files.tables.columns import first_non_number, is_mostly_numbers
 from fracdask.files.tables.frames import numpy_dtypes
@@ -31,46 +34,78 @@ DATE = re.compile(r"(?:\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})(?:[T ]
 
 @dataclass(frozen=True)
 class Encoding:
-    covariates: dict[str, list[str]]  # name: [column, transform]
+    covariates: dict[str, list[Any]]  # name: [argument, transform]
     terms: list[list[str]]
     levels: dict[str, list[str]]  # of the factors
-    means: dict[str, float]  # of the numeric covariates
+    means: dict[str, float]  # of the numeric covariates, or 0 for one that is not centred
     props: dict[str, list[float]]
-    centred: bool = True  # as it is with an intercept
+    centred: bool = True  # whether there is an intercept
 
     @classmethod
     def learn(cls, formula: Formula, table: pd.DataFrame, props: Any, weights: Array) -> "Encoding":
         _check_width(len(formula.terms), MOST_COLUMNS, "The formula")
         covariates = {c.name: c for term in formula.terms for c in term}
-        levels, means = {}, {}
-        for name, covariate in covariates.items():
-            column = _column(table, covariate)
-            if covariate.transform in AS_FACTOR or (
-                column.dtype.kind not in "iuf" and not covariate.transform
-            ):
-                levels[name] = _levels(column, explicit=bool(covariate.transform))
-            else:
-                mean = float(np.average(numeric_values(table, covariate), weights=weights))
-                means[name] = mean if formula.intercept else 0.0
+        levels = {
+            name: _levels(_column(table, c.columns[0]), explicit=bool(c.transform))
+            for name, c in covariates.items()
+            if _is_factor(table, c)
+        }
         terms = [[covariate.name for covariate in term] for term in formula.terms]
         counts = [math.prod(len(levels.get(name, [""])) for name in term) for term in terms]
         _check_width(sum(counts), MOST_COLUMNS, "The formula")
         for term, count in zip(terms, counts, strict=True):
             _check_width(count, MOST_COLUMNS_OF_A_TERM, f"The term {':'.join(term)}")
         given = _checked_props(props or {}, levels, covariates, terms)
-        named = {name: list(covariate) for name, covariate in covariates.items()}
-        return cls(named, terms, levels, means, given, formula.intercept)
+        named = {name: [c.argument, c.transform] for name, c in covariates.items()}
+        encoding = cls(named, terms, levels, {}, given, formula.intercept)
+        for name, covariate in covariates.items():
+            if name not in levels:
+                mean = float(np.average(numeric_values(table, covariate), weights=weights))
+                encoding.means[name] = mean if encoding.is_centred(name) else 0.0
+        return encoding
+
+    def covariate(self, name: str) -> Covariate:
+        return Covariate(name, *self.covariates[name])
+
+    @property
+    def columns(self) -> list[str]:
+        return [column for name in self.covariates for column in self.covariate(name).columns]
 
     @property
     def wanted(self) -> Wanted:
         """How to read a new table, so that its levels are spelled as these are."""
-        columns = [column for column, _ in self.covariates.values()]
         text = [
             self.covariates[name][0]
             for name, levels in self.levels.items()
             if not all(map(_is_plain_number, levels))
         ]
-        return Wanted(columns, text=text)
+        return Wanted(self.columns, text=text)
+
+    def is_centred(self, name: str) -> bool:
+        """A numeric covariate is, unless that would change what the model can fit."""
+        return self.centred and name not in self._without_lower_term
+
+    @cached_property
+    def _without_lower_term(self) -> set[str]:
+        return {
+            name
+            for term in self.terms
+            for name in term
+            if not self._is_spanned({*term} - {name}, len(self.terms))
+        }
+
+    @cached_property
+    def _places(self) -> dict[frozenset[str], int]:
+        return {frozenset(term): place for place, term in enumerate(self.terms)}
+
+    def _is_spanned(self, lower: set[str], before: int) -> bool:
+        """Whether the intercept, or a term before this place, can fit all that `lower` can."""
+        if (self.centred and not lower) or self._places.get(frozenset(lower), before) < before:
+            return True
+        return any(
+            place < before and lower <= term and term - lower <= self.levels.keys()
+            for term, place in self._places.items()
+        )
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -94,35 +129,37 @@ class Encoding:
     def matrix(self, table: pd.DataFrame, by: str | None = None) -> pd.DataFrame:
         """The design or, with `by`, its derivative by that numeric covariate before centring."""
         values = {name: self._values(table, name) for name in self.covariates}
-        names, matrix = [], np.ones((len(table), len(cells := self.cells())), order="F")
+        cells = self.cells()
+        matrix = np.ones((len(table), len(cells)), order="F")
         for column, (term, cell) in zip(matrix.T, cells, strict=True):
-            names.append(
-                ":".join(
-                    name + (self.levels[name][cell[name]] if name in cell else "") for name in term
-                )
-            )
+            if by is not None and by not in term:
+                column[:] = 0
+                continue
             for name in term:
-                column *= (
-                    values[name] == cell[name]
-                    if name in cell
-                    else 1
-                    if name == by
-                    else values[name]
-                )
-            column *= by is None or by in term
-        return pd.DataFrame(matrix, table.index, names)
+                if name in cell:
+                    column *= values[name] == cell[name]
+                elif name != by:
+                    column *= values[name]
+        return pd.DataFrame(matrix, table.index, [self._name(*column) for column in cells])
+
+    def _name(self, term: list[str], cell: dict[str, int]) -> str:
+        levels = {name: self.levels[name][level] for name, level in cell.items()}
+        return ":".join(name + levels.get(name, "") for name in term)
 
     def precision(self, table: pd.DataFrame) -> Array:
         """Of each column: that of the narrowest covariate in it."""
-        dtypes = numpy_dtypes(table[[self.covariates[name][0] for name in self.means]])
-        own = dict(zip(self.means, map(precision_of, dtypes), strict=True))
+        of_column = dict(zip(table.columns, numpy_dtypes(table), strict=True))
+        own = {
+            name: max(precision_of(of_column[column]) for column in self.covariate(name).columns)
+            for name in self.means
+        }
         return np.array([max(own.get(name, EPS64) for name in term) for term, _ in self.cells()])
 
     def _values(self, table: pd.DataFrame, name: str) -> Array:
-        covariate = Covariate(*self.covariates[name])
+        covariate = self.covariate(name)
         if name in self.means:
             return numeric_values(table, covariate) - self.means[name]
-        codes, found = pd.factorize(_column(table, covariate))
+        codes, found = pd.factorize(_column(table, covariate.columns[0]))
         position = pd.Index(self.levels[name]).get_indexer([spelled(level) for level in found])
         if (position < 0).any():
             raise InputError(
@@ -131,29 +168,43 @@ class Encoding:
             )
         return position[codes]
 
-    def constraints(self) -> Constraints | None:
+    def constraints(self, table: pd.DataFrame, weights: Array) -> Constraints | None:
+        """A term sums to zero over a factor only if the model has the term without that factor."""
         cells = self.cells()
-        place = {
-            (frozenset(term), frozenset(cell.items())): j for j, (term, cell) in enumerate(cells)
-        }
+        terms = np.array([self._places[frozenset(term)] for term, _ in cells])
+        summed = [
+            [name for name in term if name in self.levels and self._is_spanned({*term} - {name}, i)]
+            for i, term in enumerate(self.terms)
+        ]
+        columns = {(frozenset(t), frozenset(cell.items())): j for j, (t, cell) in enumerate(cells)}
+        codes = {name: self._values(table, name) for name in self.levels}
         rows: dict[Any, list[int]] = {}
-        # Without an intercept the first factor takes its place, as in R.
-        factors = [term for term in self.terms if len(term) == 1 and term[0] in self.levels]
-        cell_means = None if self.centred else next(iter(factors), None)
-        indicators, fixed = np.arange(len(cells)), np.full(len(cells), np.nan)
+        indicators = np.arange(len(cells))
+        fixed = np.full(len(cells), np.nan)
         for j, (term, cell) in enumerate(cells):
-            for name in reversed(cell) if term != cell_means else ():
+            if not summed[terms[j]]:
+                continue
+            for name in summed[terms[j]]:
                 others = tuple(item for item in cell.items() if item[0] != name)
-                rows.setdefault((self.terms.index(term), term.index(name), others), []).append(j)
-            if cell:
-                indicators[j] = place[frozenset(cell), frozenset(cell.items())]
-            if cell and cell.keys() <= self.props.keys():
+                rows.setdefault((terms[j], term.index(name), others), []).append(j)
+            indicator = columns.get((frozenset(cell), frozenset(cell.items())))
+            if cell.keys() <= self.props.keys():
                 fixed[j] = math.prod(self.props[name][level] for name, level in cell.items())
+            elif indicator is None:  # no column from which a fold could take its own share
+                in_cell = np.all([codes[name] == level for name, level in cell.items()], axis=0)
+                fixed[j] = np.average(in_cell, weights=weights)
+            if indicator is not None:
+                indicators[j] = indicator
         members = np.zeros((len(rows), len(cells)), bool)
         for row, key in zip(members, sorted(rows), strict=True):
             row[rows[key]] = True
-        terms = np.array([self.terms.index(term) for term, _ in cells])
         return Constraints(members, terms, indicators, fixed) if rows else None
+
+
+def _is_factor(table: pd.DataFrame, covariate: Covariate) -> bool:
+    if covariate.transform:
+        return covariate.transform in AS_FACTOR
+    return _column(table, covariate.name).dtype.kind not in "iuf"
 
 
 def _check_width(columns: int, limit: int, what: str) -> None:
@@ -171,8 +222,7 @@ def _distinct(column: pd.Series) -> Any:
     return values
 
 
-def _column(table: pd.DataFrame, covariate: Covariate) -> pd.Series:
-    name = covariate.column
+def _column(table: pd.DataFrame, name: str) -> pd.Series:
     if name not in table.columns:
         near = difflib.get_close_matches(name, list(table.columns), cutoff=0.5) or table.columns
         raise InputError(
@@ -191,16 +241,21 @@ def _column(table: pd.DataFrame, covariate: Covariate) -> pd.Series:
     return column.infer_objects()
 
 
-def numeric_values(table: pd.DataFrame, covariate: Covariate) -> Array:
-    column = _column(table, covariate)
+def _numbers(table: pd.DataFrame, covariate: Covariate, name: str) -> Array:
+    column = _column(table, name)
     if column.dtype == object and is_mostly_numbers(column):
-        column = pd.to_numeric(column, errors="coerce").pipe(lambda n: column if n.hasnans else n)
-    if column.dtype.kind not in "biuf" or covariate.transform not in ("", *TRANSFORMS):
+        with suppress(ValueError, TypeError):
+            column = pd.to_numeric(column)
+    if column.dtype.kind not in "biuf" or covariate.transform in AS_FACTOR:
         raise InputError(
-            f"{covariate.name} needs numbers, but column {covariate.column!r} holds {column.dtype}."
+            f"{covariate.name} needs numbers, but column {name!r} holds {column.dtype}."
         )
+    return column.to_numpy(np.float64)
+
+
+def numeric_values(table: pd.DataFrame, covariate: Covariate) -> Array:
     with np.errstate(all="ignore"):
-        values = TRANSFORMS.get(covariate.transform, np.asarray)(column.to_numpy(np.float64))
+        values = covariate.values(partial(_numbers, table, covariate))
     if not np.isfinite(values).all():
         row = int(np.argmin(np.isfinite(values)))
         raise InputError(
@@ -272,7 +327,8 @@ def _checked_props(
     covariates: Mapping[str, Covariate],
     terms: list[list[str]],
 ) -> dict[str, list[float]]:
-    by_column = {covariates[name].column: name for name in levels} | {name: name for name in levels}
+    by_column = {covariates[name].argument: name for name in levels}
+    by_column |= {name: name for name in levels}
     checked = {}
     if not isinstance(props, Mapping):
         raise InputError(
@@ -284,11 +340,8 @@ def _checked_props(
                 f"props names {key!r}, but the formula's factors are {a_few(levels, 10)}."
             )
         own = levels[by_column[key]]
-        given = (
-            {spelled(level): share for level, share in shares.items()}
-            if hasattr(shares, "items")
-            else {}
-        )
+        listed = shares.items() if hasattr(shares, "items") else ()
+        given = {spelled(level): share for level, share in listed}
         if given.keys() != set(own):
             raise InputError(
                 f"props for {key} must be complete: one share for each of the levels "

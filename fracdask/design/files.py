@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from fracdask.errors import InputError, a_few
-from fracdask.files.tables import matlab
+from fracdask.files import npy
+from fracdask.files.tables import matlab, parquet
 from fracdask.files.tables.frames import Table, stored_index_keys
-from fracdask.files.tables.text import Wanted, read_table, reading
+from fracdask.files.tables.text import Wanted, read_text, reading
 from fracdask.files.tables.variables import choose_variable
 from fracdask.labels.keys import column_key
 
@@ -25,26 +26,27 @@ def file_and_part(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
 def read_file(source: str | os.PathLike[str], wanted: Wanted | None = None) -> Any:
     """An array or a `Table`. "file:a,b" picks columns of a table, or a MATLAB file's variable."""
     path, part = file_and_part(source)
-    with reading(path):
-        if path.suffix.lower() == ".npy":
-            return np.load(path, mmap_mode="r", allow_pickle=False)
-        if path.suffix.lower() == ".mat":
-            with open(path, "rb") as file:
-                remedy = f'Name one as "{path.name}:NAME"'
-                return matlab.load(
-                    file, choose_variable(matlab.shapes_in(file), part, path, remedy)
-                )
+    ending, wanted = path.suffix.lower(), wanted or Wanted()
+    listed = [name.strip() for name in part.split(",")] if part is not None else []
+    if part is not None:
+        wanted = wanted._replace(columns=[part, *listed], others=False)
+    with reading(path), open(path, "rb") as file:
+        if ending == ".npy":
+            return npy.mapped(file, npy.read_header(file))
+        if ending == ".mat":
+            remedy = f'Name one as "{path.name}:NAME"'
+            return matlab.load(file, choose_variable(matlab.shapes_in(file), part, path, remedy))
+        if ending in parquet.ENDINGS:
+            frame = parquet.parquet_file(file).read().to_pandas()
+        else:
+            frame = read_text(file, str(path), wanted)
     if part is None:
-        frame = read_table(path, wanted or Wanted())
         return Table(frame, stored_index_keys(frame.index))
-    return _picked(path, part, wanted or Wanted())
+    return _picked(frame, [part] if part in frame else listed, path)
 
 
-def _picked(path: Path, part: str, wanted: Wanted) -> Table:
+def _picked(frame: pd.DataFrame, names: list[str], path: Path) -> Table:
     """The other columns may still hold the key."""
-    listed = [name.strip() for name in part.split(",")]
-    frame = read_table(path, wanted._replace(columns=[part, *listed]))
-    names = [part] if part in frame else listed
     if unknown := [name for name in names if name not in frame]:
         raise InputError(
             f"{path} has no column {a_few(unknown)}. It has {a_few(frame.columns, 10)}."

@@ -7,8 +7,8 @@ from contextlib import closing
 from typing import Any
 
 import google_crc32c
+from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
-from zarr.core.buffer import Buffer, BufferPrototype
 
 from fracdask.errors import StoreError
 from fracdask.files.location import Location, request
@@ -112,10 +112,10 @@ class WatchedStore(Store):
             yield name
 
     async def set(self, key: str, value: Buffer) -> None:
-        self._check_writable()
+        raise StoreError(f"{self.location} is open only for reading.")
 
     async def delete(self, key: str) -> None:
-        self._check_writable()
+        raise StoreError(f"{self.location} is open only for reading.")
 
     def list_prefix(self, prefix: str) -> Any:
         raise NotImplementedError("Reading needs no recursive listing.")

@@ -20,7 +20,8 @@ def flat_index(index: pd.Index) -> pd.Index:
         return flat_index(index.categories.take(index.codes))
     if index.dtype.kind in "iuf" and index.hasnans:  # pandas' own types have a mark of their own
         return pd.Index(index.to_numpy(np.float64, na_value=np.nan))
-    return pd.Index(values := storable(index.to_numpy()), dtype=values.dtype)
+    values = storable(index.to_numpy())
+    return pd.Index(values, dtype=values.dtype)
 
 
 def is_dates(labels: Any) -> bool:
@@ -49,15 +50,20 @@ def as_text(values: Array) -> Array:
     text = values.astype(object)
     if pd.api.types.infer_dtype(text, skipna=False) == "string":
         return text
-    return np.where(pd.isna(text), "", np.frompyfunc(_text, 1, 1)(text))
+    return np.where(pd.isna(text), "", np.frompyfunc(text_of, 1, 1)(text))
 
 
-def _text(label: object) -> str:
-    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+def text_of(value: object, encoding: str = "utf-8") -> str:
+    return value.decode(encoding, "backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def is_positional(index: pd.Index) -> bool:
     return index.dtype.kind in "iu" and index.equals(pd.RangeIndex(len(index)))
+
+
+def is_default_index(index: pd.Index) -> bool:
+    """The count that pandas gives rows without labels."""
+    return isinstance(index, pd.RangeIndex) and is_positional(index)
 
 
 def counts_as_text(index: pd.Index) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fracdask.errors import InputError, a_few
-from fracdask.labels.forms import counts_as_text, flat_index, is_positional
+from fracdask.labels.forms import counts_as_text, flat_index, is_default_index, is_positional
 from fracdask.labels.names import may_be_id, own_name, says_id
 
 SampleId = str | Sequence[str] | bool | None
@@ -116,8 +116,7 @@ def index_keys(index: pd.Index | None, *, written: bool = False) -> list[Key]:
     key = Key(index.name, flat_index(index), Role.LABEL)
     named = key.name not in ("", "index")
     if key.is_whole and not named:
-        default = isinstance(index, pd.RangeIndex) and is_positional(index)
-        automatic = default or (written and key.counts_in_order)
+        automatic = is_default_index(index) or (written and key.counts_in_order)
         return [replace(key, role=Role.ROW_NUMBERS, automatic=automatic)]
     if is_positional(key.values) and (key.name == "sample" or not says_id(key.name)):
         return [replace(key, role=Role.ROW_NUMBERS, automatic=isinstance(index, pd.RangeIndex))]
@@ -283,9 +282,9 @@ class Labels:
 
     def to_index(self) -> pd.Index | None:
         """An index that carries every label, for a table that is derived from this one."""
-        levels = [key for key in self.keys if key.role is Role.LABEL] or [
-            key for key in self.keys if key.role is Role.ROW_NUMBERS and not key.automatic
-        ]
+        levels = [key for key in self.keys if key.role is Role.LABEL]
+        if not levels:
+            levels = [k for k in self.keys if k.role is Role.ROW_NUMBERS and not k.automatic]
         named = [key.values.rename(key.column or None) for key in levels]
         return pd.MultiIndex.from_arrays(named) if len(named) > 1 else next(iter(named), None)
 

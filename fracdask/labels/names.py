@@ -1,6 +1,7 @@
 """What a column's name suggests. Only the last resort, where values settle nothing."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 ID = re.compile(
@@ -25,6 +26,18 @@ def may_be_id(name: Any) -> bool:
 def own_name(name: Any) -> str:
     """The name, or "" if it is only a number or a library's stand-in."""
     return name if isinstance(name, str) and not NO_NAME.fullmatch(name) else ""
+
+
+def respelled(wanted: Collection[str], names: Collection[str]) -> dict[str, str]:
+    """The wanted spelling of each name that differs from one, and only one, by letter case."""
+    absent = set(wanted) - set(names)
+    spare = [name for name in names if name not in wanted] if absent else []
+    found = {}
+    for spelling in absent:
+        alike = [name for name in spare if name.casefold() == spelling.casefold()]
+        if len(alike) == 1:
+            found[alike[0]] = spelling
+    return found
 
 
 def folded(name: str) -> str:

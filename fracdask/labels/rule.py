@@ -180,11 +180,12 @@ def _check_row_numbers(link: Link, first: Labels, second: Labels, sides: Sides) 
         saved_alike = saved_alike and not isinstance(count.values, pd.RangeIndex)
         stale = other.role is Role.ROW_NUMBERS and other is not labels.main
         if (count.automatic and not saved_alike) or (count.only_counts and stale):
+            remedy = sides.remedy
+            if sides.noun == "sample":
+                remedy += ' To match by the index, use sample_id="index" on both sides.'
             raise InputError(
                 f"It is unclear whether {sides.title(link)} label the {sides.noun}s: one only "
-                f"counts the rows, and the other has those numbers in another order. {sides.remedy}"
-                + ' To match by the index, use sample_id="index" on both sides.'
-                * (sides.noun == "sample")
+                f"counts the rows, and the other has those numbers in another order. {remedy}"
             )
 
 

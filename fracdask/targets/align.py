@@ -103,7 +103,7 @@ class Targets:
 
     def labels(self, axis: int) -> Labels:
         is_joined = self.parts and axis == self.axes.sample_axis
-        parts = self.parts if is_joined else (self.parts or [(self.source, self.axes)])[:1]
+        parts = self.parts if is_joined else self._items[:1]
         return axis_labels(self.source, parts, axis)
 
     def named_sample_axis(self) -> int | None:

@@ -67,8 +67,8 @@ class Columns:
             math.ceil(self.samples * cell),
             grain=grain,
             aligned=self.cells is None,
-            copies=source.copies + 2 * rearranged,
-            chunk_bytes=int(bool(source.copies) * held * cell),
+            copies=source.copies + (2 if rearranged else 0),
+            chunk_bytes=int(held * cell) if source.copies else 0,
             remote=any(not location.is_local for location in source.locations),
         )
 

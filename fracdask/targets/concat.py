@@ -9,7 +9,7 @@ import pandas as pd
 
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
-from fracdask.labels.forms import as_labels
+from fracdask.labels.forms import is_positional
 from fracdask.targets.source import Axes, Box, Coordinate, Source, concatenated
 
 AFFINE_TOLERANCE = 1e-3
@@ -44,10 +44,8 @@ class JoinedSource(Source):
     def read(self, box: Box, log: ReadLog) -> Any:
         axis, parts = self.axis, []
         for start, member in self.segments():
-            low, high = (
-                max(box[axis].start - start, 0),
-                min(box[axis].stop - start, member.shape[axis]),
-            )
+            low = max(box[axis].start - start, 0)
+            high = min(box[axis].stop - start, member.shape[axis])
             if low < high:
                 parts.append(member.read((*box[:axis], slice(low, high), *box[axis + 1 :]), log))
         return concatenated(parts, axis)
@@ -61,55 +59,41 @@ def same_geometry(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
 
 
 def joined(opened: Sequence[tuple[Source, Axes]], axis: int | None) -> tuple[Source, Axes]:
-    (first, axes), names = (
-        opened[0],
-        [str(s.locations[0]) if s.locations else f"item {i}" for i, (s, _) in enumerate(opened)],
-    )
+    first, axes = opened[0]
+    names = [str(s.locations[0]) if s.locations else f"item {i}" for i, (s, _) in enumerate(opened)]
     differing: dict[int, str] = {}
     for name, (source, own) in zip(names, opened, strict=True):
-        if own.dims != axes.dims or not same_geometry(own.geometry, axes.geometry):
-            what = (
-                f"axes {own.dims}, not {axes.dims}"
-                if own.dims != axes.dims
-                else "another affine or surface"
-            )
-            raise _other_grid(name, what, names[0])
-        for index, dim in enumerate(axes.dims):
-            if source.shape[index] != first.shape[index]:
+        if own.dims != axes.dims:
+            raise _other_grid(f"{name} has axes {own.dims}, not {axes.dims}", names[0])
+        if not same_geometry(own.geometry, axes.geometry):
+            raise _other_grid(f"{name} has another affine or surface", names[0])
+        for index, (dim, size) in enumerate(zip(axes.dims, first.shape, strict=True)):
+            if source.shape[index] != size:
                 differing.setdefault(index, f"{name} has shape {source.shape}, not {first.shape}")
-            elif not _labels(own, dim, first.shape[index]).equals(
-                _labels(axes, dim, first.shape[index])
-            ):
-                differing.setdefault(
-                    index, f"{name} has other labels, or another order, along {dim!r}"
-                )
+            elif not _labels(own, dim, size).equals(_labels(axes, dim, size)):
+                problem = f"{name} has other labels, or another order, along {dim!r}"
+                differing.setdefault(index, problem)
     if axis is None and not differing:
         raise InputError(
             f"Name the axis along which to join the list with `sample_dim`: one of {axes.dims}."
         )
     axis = min(differing) if axis is None else axis
     if others := [problem for index, problem in differing.items() if index != axis]:
-        raise InputError(
-            f"The runs are on different grids: {others[0]}, compared with {names[0]}. {_REMEDY}"
-        )
+        raise _other_grid(others[0], names[0])
 
     dim = axes.dims[axis]
     coords = {name: c for name, c in axes.coords.items() if dim not in c.dims}
-    labels = [as_labels(_labels(own, dim, source.shape[axis])) for source, own in opened]
-    if any(own is not None for own in labels):
-        each = [_labels(own, dim, source.shape[axis]) for source, own in opened]
+    each = [_labels(own, dim, source.shape[axis]) for source, own in opened]
+    if not all(map(is_positional, each)):
         coords[dim] = Coordinate((dim,), each[0].append(each[1:]))
-    return JoinedSource([source for source, _ in opened], axis), replace(
-        axes, coords=coords, sample_axis=axis
-    )
+    source = JoinedSource([source for source, _ in opened], axis)
+    return source, replace(axes, coords=coords, sample_axis=axis)
 
 
-_REMEDY = "Bring them onto one grid first."
-
-
-def _other_grid(name: str, what: str, first: str) -> InputError:
+def _other_grid(problem: str, first: str) -> InputError:
     return InputError(
-        f"The runs are on different grids: {name} has {what}, compared with {first}. {_REMEDY}"
+        f"The runs are on different grids: {problem}, compared with {first}. Bring them onto one "
+        "grid first."
     )
 
 

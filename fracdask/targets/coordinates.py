@@ -18,16 +18,8 @@ from fracdask.targets.source import Axes, Coordinate
 
 # The attribute of `target` that says how many there were, if their labels are their positions.
 NUMBERED = "numbered"
-RESERVED = {
-    *DESCRIPTIONS,
-    "target",
-    "regressor",
-    "sample",
-    "component",
-    "rank",
-    "term",
-    "zarr.json",
-}
+DIMS = ("target", "regressor", "sample", "component", "rank", "term")
+RESERVED = {*DESCRIPTIONS, *DIMS, "zarr.json"}
 
 
 def target_coordinates(axes: Axes, columns: Columns) -> dict[str, Coordinate]:

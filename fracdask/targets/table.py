@@ -13,6 +13,7 @@ import pandas as pd
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
 from fracdask.files.tables.columns import perhaps_annotations
+from fracdask.labels.forms import is_positional
 from fracdask.labels.keys import OPENING_ROWS, Key, Role, holds_whole_numbers, whole_columns
 from fracdask.numerics.arrays import Array
 from fracdask.targets.source import Axes, Box, Coordinate, Source
@@ -53,7 +54,7 @@ class TargetTable:
         coords["row"] = Coordinate(("row",), labels[kept])
         coords["column"] = Coordinate(("column",), self.names[columns] if hidden else self.names)
         keys = [replace(key, values=key.values[kept]) for key in self.index_keys]
-        bare = not described and all(key.only_counts for key in keys) and _counts(self.names)
+        bare = not described and all(key.only_counts for key in keys) and is_positional(self.names)
         axes = Axes(
             ("row", "column"),
             coords,
@@ -110,10 +111,6 @@ class TargetTable:
         if self.dtypes is not None:
             subset.dtype = np.result_type(*{self.dtypes[column] for column in columns})
         return subset
-
-
-def _counts(names: pd.Index) -> bool:
-    return names.dtype.kind in "iu" and names.equals(pd.RangeIndex(len(names)))
 
 
 def _is_leftover(name: Any) -> bool:

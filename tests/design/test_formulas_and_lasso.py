@@ -251,7 +251,6 @@ def test_a_search_that_fails_gets_its_status(rng, monkeypatch):
         ("~ dose", {}, "'dose'.*Did you mean 'dose mg'"),
         ("~ dose mg", {}, "backticks"),
         ("~ gap", {}, "'gap' has no value in row 3"),
-        ("~ a + a:x", {}, "interaction a:x without its main effect x"),
         ("~ log(x.2)", {}, r"log\(x.2\) is nan in row"),
         ("~ a", {"props": {"a": {"u": 0.5, "v": 0.5}}}, "complete"),
         ("~ b", {"props": {"b": {"s": -0.5, "t": 1.5}}}, "negative"),

@@ -66,6 +66,7 @@ FORMULAS = {
     "1,500 products": " + ".join([names(13, "*")] * 1500),
     "one long product": names(13, "*") + "*c0" * 1500,
     "one long interaction": names(10_000, ":"),
+    "a high power": f"({names(40, '+')})^40",
     "dots": " + ".join("." * 10_000),
     "130 by 130 terms": f"({names(130, '+')}) * ({names(130, '+', 'd')})",
 }

@@ -72,6 +72,9 @@ def test_no_header_one_column_and_compression(tmp_path):
         ("subject,age\n4,1.5\n4,2.5\n", "'subject'.*looks like an ID"),
         (CLEAN + "1,2,3,4\n" + "1,2\n" * 9, "line 5 has 4 cells"),
         (CLEAN + "4,5\n" * 9 + "6", "line 14 has 1 cells.*truncated"),
+        (CLEAN + "4,5\n" * 9 + '"6,5"', "line 14 has 1 cells"),
+        (CLEAN + "4,5.2\0\0", "zero bytes"),
+        (CLEAN.replace("0.25", "1_2"), "'age' has '1_2' in row 1"),
         (CLEAN.encode("utf-16"), "UTF-8"),
     ],
 )
@@ -91,3 +94,23 @@ def test_an_id_column_may_stand_anywhere_and_columns_can_be_picked(tmp_path):
     assert (read.regressors.tolist(), read.samples.tolist()) == (["age", "dose"], [4, 5])
     picked = Design(f"{tmp_path}/design.csv:dose")
     assert (picked.regressors.tolist(), picked.samples.tolist()) == (["dose"], [4, 5])
+
+
+def test_numbers_keep_every_digit_across_pieces(tmp_path, rng, monkeypatch):
+    monkeypatch.setattr("fracdask.files.tables.text.CELLS_AT_ONCE", 1)
+    values = rng.normal(size=(200, 2)) * 1e-3
+    rows = [f"NA{row},{a!r},{b!r}" for row, (a, b) in enumerate(values.tolist())]
+    read = design(tmp_path, "\n".join(["name,age,dose", *rows]))
+    np.testing.assert_array_equal(read.problem.matrix, values)
+    assert read.samples[-1] == "NA199"
+
+
+def test_quotes_may_hold_separators_and_line_ends(tmp_path):
+    labels = ['"a,b"', "5'11\"", '"two\nlines"', '"say ""c"""', *"defghijk"]
+    read = design(tmp_path, "name,age\n" + "".join(f"{label},1.5\n" for label in labels))
+    assert read.samples[:4].tolist() == ["a,b", "5'11\"", "two\nlines", 'say "c"']
+
+
+def test_a_column_that_is_blank_at_first_is_not_dropped(tmp_path):
+    with pytest.raises(FracdaskError, match="nan in column"):
+        design(tmp_path, "1.5,,2.5\n" * 70 + "1.5,3.5,2.5\n")

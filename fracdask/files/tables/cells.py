@@ -1,4 +1,4 @@
-"""Tell a table's numbers from its text, and parse them."""
+"""Tell a table's numbers from its text, and read the spellings that pandas does not."""
 
 import re
 from typing import Any
@@ -9,7 +9,6 @@ import pandas as pd
 from fracdask.errors import InputError
 from fracdask.files.tables.layout import MISSING, NUMBER
 
-TEXT = np.dtypes.StringDType()
 GROUPED = r"[-+−]?[1-9]\d{0,2}(%s\d{3})+"
 DECIMAL_COMMA = re.compile(rf"[^.,]*,[^.,]*|{GROUPED % '[.]'}(,\d+)?")
 DECIMAL_POINT = re.compile(rf"[^.,]*[.][^.,]*|{GROUPED % ','}([.]\d+)?")
@@ -22,14 +21,8 @@ def looks_numeric(cell: str) -> bool:
 
 def as_numbers(cells: np.ndarray, where: Any) -> tuple[np.ndarray, np.ndarray]:
     """The cells (rows, columns) as floats, and which of them are not numbers."""
-    wrong = np.zeros(cells.shape, bool)
-    if not (np.strings.find(cells, "_") >= 0).any():  # Python would read 1_2 as twelve
-        try:
-            return np.where(cells == "", "nan", cells).astype(np.float64), wrong
-        except ValueError:
-            pass
     # Spellings repeat, so each is looked at once.
-    codes, spellings = pd.factorize(cells.ravel().astype(object))
+    codes, spellings = pd.factorize(cells.ravel())
     plain = [_plain(spelling) for spelling in spellings]
     marks = _marks([text for text in plain if text is not None], where)
     values = [_number(text, marks) for text in plain]
@@ -49,12 +42,9 @@ def _marks(numbers: list[str], where: Any) -> dict[int, str | None]:
     if not any("," in text for text in numbers):
         return {}
     # What fits neither form, such as a date, is text.
-    marked = [
-        text for text in numbers if DECIMAL_COMMA.fullmatch(text) or DECIMAL_POINT.fullmatch(text)
-    ]
-    as_comma, as_point = (
-        all(map(form.fullmatch, marked)) for form in (DECIMAL_COMMA, DECIMAL_POINT)
-    )
+    marked = list(filter(_is_marked, numbers))
+    as_comma = all(map(DECIMAL_COMMA.fullmatch, marked))
+    as_point = all(map(DECIMAL_POINT.fullmatch, marked))
     example = next((text for text in marked if "," in text), None)
     if example is None:
         return {}
@@ -66,14 +56,12 @@ def _marks(numbers: list[str], where: Any) -> dict[int, str | None]:
     return {ord(","): None} if as_point else {ord("."): None, ord(","): "."}
 
 
+def _is_marked(text: str) -> bool:
+    return bool(DECIMAL_COMMA.fullmatch(text) or DECIMAL_POINT.fullmatch(text))
+
+
 def _number(text: str | None, marks: dict[int, str | None]) -> float | None:
-    if text is None:
-        return None
-    if (
-        marks
-        and ("," in text or "." in text)
-        and not (DECIMAL_COMMA.fullmatch(text) or DECIMAL_POINT.fullmatch(text))
-    ):
+    if text is None or (marks and ("," in text or "." in text) and not _is_marked(text)):
         return None
     try:
         return float(text.translate(marks))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fracdask.errors import InputError
-from fracdask.labels.forms import is_positional
+from fracdask.labels.forms import is_default_index
 from fracdask.labels.keys import Key, index_keys
 
 
@@ -28,7 +28,7 @@ def numpy_dtypes(frame: pd.DataFrame) -> list[np.dtype]:
 
 def stored_index_keys(index: pd.Index) -> list[Key]:
     """A file without a column for the index reads back with a count, which was never in it."""
-    if isinstance(index, pd.RangeIndex) and is_positional(index) and index.name is None:
+    if is_default_index(index) and index.name is None:
         return []
     return index_keys(index, written=True)
 

@@ -3,8 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -25,7 +24,7 @@ class Layout(NamedTuple):
     skipped: int  # lines above the first row of data
 
 
-def split(line: str, separator: str) -> list[str]:
+def _split(line: str, separator: str) -> list[str]:
     text = line.strip() if separator == " " else line.rstrip("\r\n")
     cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
@@ -34,20 +33,9 @@ def split(line: str, separator: str) -> list[str]:
 def _width(line: str, separator: str) -> int:
     """By the wrong separator, a line of a wide table is one cell that is too long to be read."""
     try:
-        return len(split(line, separator)) if separator in line else 1
+        return len(_split(line, separator)) if separator in line else 1
     except csv.Error:
         return 1
-
-
-def opening_lines(lines: Iterable[str], count: int) -> list[str]:
-    """Each is looked at as it comes, so that a file of huge cells is refused at its first."""
-    opening, limit = [], csv.field_size_limit()
-    for line in islice(lines, count):
-        opening.append(line)
-        stretches = (line[start : start + limit] for start in range(0, len(line) - limit, limit))
-        if any(not any(mark in stretch for mark in SEPARATORS) for stretch in stretches):
-            raise csv.Error(f"it has a cell of {limit:,} characters or more")
-    return opening
 
 
 def find_layout(lines: Sequence[str], path: PurePath) -> Layout:
@@ -59,7 +47,7 @@ def find_layout(lines: Sequence[str], path: PurePath) -> Layout:
     if not numbered:
         raise InputError(f"{path} is empty.")
     separator, width = _separator([line for _, line in numbered], path)
-    rows = [(number, split(line, separator)) for number, line in numbered]
+    rows = [(number, _split(line, separator)) for number, line in numbered]
     used = max(_filled(cells) for _, cells in rows)
     while len(rows) > 1 and _is_title(rows[0][1], rows[1][1], width, used):
         rows.pop(0)
@@ -79,7 +67,7 @@ def _separator(lines: list[str], path: PurePath) -> tuple[str, int]:
         width, count = Counter(reversed(widths[len(widths) // 2 :])).most_common(1)[0]
         if width == 1 or count < len(widths) // 4:
             continue
-        spaces_in_text = separator == " " and not NUMBER.fullmatch(split(lines[-1], " ")[-1])
+        spaces_in_text = separator == " " and not NUMBER.fullmatch(_split(lines[-1], " ")[-1])
         if spaces_in_text and path.suffix.lower() in (".csv", ".tsv"):
             continue
         one_name = separator == "," and (widths[0], width) == (1, 2)

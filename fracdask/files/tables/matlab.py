@@ -1,5 +1,7 @@
 """Arrays in MATLAB files."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
@@ -8,6 +10,7 @@ from scipy import sparse
 from fracdask.errors import InputError
 from fracdask.extras import require
 from fracdask.files.tables.variables import NOT_DATA, SOME_MATRIX, complex_values, is_matrix
+from fracdask.labels.forms import text_of
 
 DTYPES = {
     "double": "float64",
@@ -80,27 +83,27 @@ def _check_class(kind: str, name: str) -> None:
 
 
 def _listed(file: IO[bytes]) -> dict[str, tuple[tuple[int, ...], str]]:
-    from scipy.io.matlab import MatReadError, whosmat
-
-    try:
-        listed = whosmat(file)
-    except (MatReadError, TypeError, IndexError) as error:
-        raise _damaged(error) from None
+    with _scipy_reader() as reader:
+        listed = reader.whosmat(file)
     return {name: (shape, kind) for name, shape, kind in listed if not name.startswith("__")}
 
 
 def _loaded(file: IO[bytes], name: str) -> Any:
-    from scipy.io.matlab import MatReadError, loadmat
+    with _scipy_reader() as reader:
+        # Without mat_dtype, which drops imaginary parts.
+        return reader.loadmat(file, variable_names=[name], spmatrix=False)[name]
+
+
+@contextmanager
+def _scipy_reader() -> Iterator[Any]:
+    from scipy.io import matlab
 
     try:
-        # Without mat_dtype, which drops imaginary parts.
-        return loadmat(file, variable_names=[name], spmatrix=False)[name]
-    except (MatReadError, TypeError, IndexError) as error:
-        raise _damaged(error) from None
-
-
-def _damaged(error: Exception) -> InputError:
-    return InputError(f"The MATLAB file is truncated or damaged ({error}). Save it again.")
+        yield matlab
+    except (matlab.MatReadError, TypeError, IndexError) as error:
+        raise InputError(
+            f"The MATLAB file is truncated or damaged ({error}). Save it again."
+        ) from None
 
 
 def _holds_arrays(value: Any) -> bool:
@@ -116,7 +119,7 @@ def _holds_arrays(value: Any) -> bool:
 def _class_of(item: Any) -> str:
     if item.attrs.get("MATLAB_empty"):  # the dataset holds the shape, not values
         return "empty"
-    return str(np.asarray(item.attrs.get("MATLAB_class", "unknown")).astype(str))
+    return text_of(item.attrs.get("MATLAB_class", "unknown"))
 
 
 def _is_sparse(item: Any) -> bool:

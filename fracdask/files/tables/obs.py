@@ -16,10 +16,8 @@ def read_frames(group: Any, path: str, raw: bool = False) -> tuple[pd.DataFrame,
         warnings.simplefilter("ignore")  # of old layouts, which read correctly
         anndata = require("anndata", "anndata")
         if "encoding-type" in group["obs"].attrs:
-            obs, var = (
-                anndata.io.read_elem(group[key]) for key in ("obs", "raw/var" if raw else "var")
-            )
-            return obs, var
+            var = group["raw/var" if raw else "var"]
+            return anndata.io.read_elem(group["obs"]), anndata.io.read_elem(var)
         if hasattr(group, "store"):
             opened = anndata.read_zarr(group)
         else:

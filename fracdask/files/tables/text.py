@@ -2,36 +2,36 @@
 
 import csv
 import errno
+import io
 import re
+import tempfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
-from pathlib import Path, PurePath
+from itertools import islice
+from pathlib import PurePath
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fracdask.errors import FracdaskError, InputError, NotFoundError, PassingError
-from fracdask.extras import require
-from fracdask.files.tables.cells import TEXT, as_numbers, looks_numeric
-from fracdask.files.tables.layout import MISSING, Layout, find_layout, opening_lines, split
-from fracdask.files.tables.lines import LONGEST_LINE, lines_of, too_long
-from fracdask.labels.names import may_be_id
+from fracdask.files.tables.cells import as_numbers, looks_numeric
+from fracdask.files.tables.layout import MISSING, Layout, find_layout
+from fracdask.files.tables.lines import full_rows, lines_of
+from fracdask.labels.names import may_be_id, respelled
 
 OPENING_LINES = 60
-CELLS_AT_ONCE = 500_000
+CELLS_AT_ONCE = 1_000_000
 ABSENT_LABELS = ["", "NA", "n/a", "N/A", "NaN", "nan"]
 # Leading zeros, or more digits than a float keeps.
 NOT_A_QUANTITY = re.compile(r"0\d+|\d{16,}")
-PARQUET_ENDINGS = (".parquet", ".pq")
+ABSENT_NUMBERS = [*MISSING, *map(str.upper, MISSING), "NaN"]
 
 
 class Sheet(NamedTuple):
-    """Some rows of a table. Columns are known by their position."""
+    """A table's cells. Columns are known by their position."""
 
-    names: list[str] | None
     numeric: np.ndarray  # positions, ascending
     numbers: np.ndarray  # (rows, numeric)
     text: dict[int, np.ndarray]
@@ -40,14 +40,15 @@ class Sheet(NamedTuple):
 class Wanted(NamedTuple):
     """What a reader needs of a table."""
 
-    columns: Collection[str] | None = None  # no other column may make it fail
+    columns: Collection[str] = ()
     # Levels, or True for all columns. They stay text where two spellings would be one number.
     spelled: Collection[str] | bool = ()
     text: Collection[str] = ()  # these stay text in any case
+    others: bool = False  # whether, beside `columns`, another column may make it fail
 
 
-class TextAmongNumbersError(InputError):
-    def __init__(self, message: str, column: Any = None) -> None:
+class _TextAmongNumbersError(InputError):
+    def __init__(self, message: str, column: Any) -> None:
         super().__init__(message)
         self.column = column
 
@@ -72,71 +73,94 @@ def reading(path: object) -> Iterator[None]:
         ) from None
 
 
-def _opened(file: IO[bytes], where: str) -> tuple[Layout, Iterator[list[str]]]:
-    text = lines_of(file, where)
-    opening = opening_lines(text, OPENING_LINES)
-    layout = find_layout(opening, PurePath(where))
-    return layout, _rows(chain(opening[layout.skipped :], text), layout, where)
+def layout_of(file: IO[bytes], where: str) -> Layout:
+    return find_layout(list(islice(lines_of(file, where), OPENING_LINES)), PurePath(where))
 
 
-def header_of(file: IO[bytes], where: str) -> list[str]:
-    return _opened(file, where)[0].header or []
+def read_sheet(
+    file: IO[bytes],
+    where: str,
+    layout: Layout,
+    as_text: Collection[str],
+    may_be_text: Callable[[Any], bool],
+) -> Sheet:
+    """A column that starts with numbers may prove to be text, as chromosomes 1 to 22 and X do."""
+    while True:
+        try:
+            return _spooled(_pieces(file, where, layout, as_text))
+        except _TextAmongNumbersError as error:
+            if not may_be_text(error.column):
+                raise
+            as_text = {*as_text, error.column}
 
 
-def sheets(file: IO[bytes], where: str, as_text: Collection[str] = ()) -> Iterator[Sheet]:
+def _spooled(pieces: Iterator[Sheet]) -> Sheet:
+    """Text cannot be read by target, so its numbers go once to a file that vanishes with us."""
+    texts, rows = [], 0
+    with tempfile.TemporaryFile() as spool:
+        for piece in pieces:
+            spool.write(piece.numbers.tobytes())
+            texts.append(piece.text)
+            rows += len(piece.numbers)
+        spool.flush()
+        shape = (rows, len(piece.numeric))
+        numbers = np.memmap(spool, np.float64, "r", shape=shape) if shape[1] else np.empty(shape)
+    text = {position: np.concatenate([own[position] for own in texts]) for position in piece.text}
+    return piece._replace(numbers=np.asarray(numbers), text=text)
+
+
+def _pieces(
+    file: IO[bytes], where: str, layout: Layout, as_text: Collection[str]
+) -> Iterator[Sheet]:
     """The first piece settles which columns are numbers."""
-    layout, rows = _opened(file, where)
-    names, numeric, count = layout.header, None, 0
+    rows = full_rows(islice(lines_of(file, where), layout.skipped, None), layout, where)
+    names, count = layout.header, 0
     while piece := list(islice(rows, max(OPENING_LINES, CELLS_AT_ONCE // layout.width))):
-        cells = np.array(piece, TEXT)
-        if numeric is None:
+        if not count:
+            opening = _cells(piece[:OPENING_LINES], layout)
+            has_blank_column = (opening == "").all(axis=0).any()
+            cells = _cells(piece, layout) if has_blank_column else opening
             numeric, others = _classify(cells, names, as_text)
-        numbers, wrong = as_numbers(cells[:, numeric], where)
-        if wrong.any():
-            row, column = np.argwhere(wrong)[0]
-            name = names[numeric[column]] if names else int(numeric[column])
-            raise TextAmongNumbersError(
-                f"{where}: column {name!r} has {cells[row, numeric[column]]!r} in row "
-                f"{count + row} (counting from 0), among numbers. Correct it or, if the column "
-                "describes the targets, list it in `annotations`.",
-                name,
-            )
-        labels = {i: np.strings.strip(cells[:, i]).astype(object) for i in others}
-        yield Sheet(names, numeric, numbers, labels)
+        frame = _parsed(
+            piece, layout, na_values=ABSENT_NUMBERS, converters=dict.fromkeys(others, str.strip)
+        )
+        values = frame.iloc[:, numeric]
+        if all(dtype.kind in "biuf" for dtype in set(values.dtypes)):
+            numbers = values.to_numpy(np.float64)
+        else:  # decimal commas, say, or a typing error
+            cells = _cells(piece, layout)[:, numeric]
+            numbers, wrong = as_numbers(cells, where)
+            if wrong.any():
+                row, column = np.argwhere(wrong)[0]
+                name = names[numeric[column]] if names else int(numeric[column])
+                raise _TextAmongNumbersError(
+                    f"{where}: column {name!r} has {cells[row, column]!r} in row {count + row} "
+                    "(counting from 0), among numbers. Correct it or, if the column describes the "
+                    "targets, list it in `annotations`.",
+                    name,
+                )
+        yield Sheet(numeric, numbers, {i: frame[i].to_numpy(object, copy=True) for i in others})
         count += len(piece)
     if not count:
         raise InputError(f"{where} has a header but no rows.")
 
 
-def _records(lines: Iterator[str], separator: str, where: str) -> Iterator[list[str]]:
-    """Quotes let one row run over any number of lines."""
-    length = 0
-
-    def counted(line: str) -> str:
-        nonlocal length
-        length += len(line)
-        if length > LONGEST_LINE:
-            raise too_long(where)
-        return line
-
-    for row in csv.reader(map(counted, lines), delimiter=separator, skipinitialspace=True):
-        length = 0
-        yield row
+def _parsed(rows: list[str], layout: Layout, **options: Any) -> pd.DataFrame:
+    return pd.read_csv(
+        io.BytesIO("".join(rows).encode()),
+        sep=layout.separator,
+        header=None,
+        skipinitialspace=True,
+        skip_blank_lines=False,
+        keep_default_na=False,
+        float_precision="round_trip",  # the default loses the last digits
+        low_memory=False,
+        **options,
+    )
 
 
-def _rows(lines: Iterator[str], layout: Layout, where: str) -> Iterator[list[str]]:
-    rows = _records(lines, layout.separator, where)
-    if layout.separator == " ":
-        rows = (split(line, " ") for line in lines)
-    for number, row in enumerate(rows, layout.skipped + 1):
-        if not any(map(str.strip, row)):
-            continue
-        if len(row) < layout.width or any(row[layout.width :]):
-            raise InputError(
-                f"{where}: line {number} has {len(row)} cells, where the others have "
-                f"{layout.width}. Correct that line or, if the file is truncated, copy it again."
-            )
-        yield row[: layout.width]
+def _cells(rows: list[str], layout: Layout) -> np.ndarray:
+    return _parsed(rows, layout, dtype=object, na_filter=False).to_numpy()
 
 
 def _classify(
@@ -160,10 +184,6 @@ def _classify(
     return np.array(numeric, int), text
 
 
-def joined_text(pieces: list[dict[int, np.ndarray]]) -> dict[int, np.ndarray]:
-    return {position: np.concatenate([p[position] for p in pieces]) for position in pieces[0]}
-
-
 def typed(cells: np.ndarray) -> np.ndarray:
     """Plain numbers become numbers. But 007 stays text, as 1.10 beside 1.1 does."""
     with suppress(ValueError, OverflowError):
@@ -185,57 +205,43 @@ def _merges_spellings(cells: np.ndarray, numbers: np.ndarray) -> bool:
 
 def _levels(cells: np.ndarray, where: str) -> np.ndarray:
     with suppress(InputError):
-        numbers, wrong = as_numbers(cells.astype(TEXT)[:, None], where)
+        numbers, wrong = as_numbers(cells[:, None], where)
         if not wrong.any() and not _merges_spellings(cells, numbers[:, 0]):
             return numbers[:, 0]
     return cells
 
 
-def read_table(path: Path, wanted: Wanted) -> pd.DataFrame:
+def read_text(file: IO[bytes], where: str, wanted: Wanted) -> pd.DataFrame:
     """A first column without a name becomes the index."""
-    if path.suffix.lower() in PARQUET_ENDINGS:
-        with reading(path), open(path, "rb") as file:
-            return require("pyarrow.parquet", "parquet").ParquetFile(file).read().to_pandas()
-    with reading(path), open(path, "rb") as file:
-        header = header_of(file, str(path))
-    spelled = set(header) if wanted.spelled is True else set(wanted.spelled or ())
-    pieces = _read_needed(path, header, wanted.columns, {*spelled, *wanted.text})
-    names, numeric = pieces[0].names, pieces[0].numeric
-    columns: dict[int, Any] = dict(
-        zip(numeric, np.concatenate([p.numbers for p in pieces]).T, strict=True)
-    )
-    for position, cells in joined_text([piece.text for piece in pieces]).items():
-        name = None if names is None else names[position]
-        if name not in wanted.text:
-            cells = _levels(cells, str(path)) if name and name in spelled else typed(cells)
-        absent = cells.dtype == object and np.isin(cells, ABSENT_LABELS)
-        columns[position] = np.where(absent, np.array(None), cells) if np.any(absent) else cells
+    layout = layout_of(file, where)
+    header = layout.header or []
+    renamed = respelled(wanted.columns, header)
+
+    def among(names: Collection[str]) -> set[str]:
+        return {name for name in header if renamed.get(name, name) in names}
+
+    spelled = set(header) if wanted.spelled is True else among(wanted.spelled or ())
+    text = among(wanted.text)
+    try:
+        sheet = read_sheet(file, where, layout, spelled | text, may_be_id)
+    except InputError:
+        if wanted.others or not wanted.columns:
+            raise
+        # The other columns were tried first because they may settle what a comma means.
+        unused = set(header) - among(wanted.columns)
+        sheet = read_sheet(file, where, layout, spelled | text | unused, may_be_id)
+    columns: dict[int, Any] = dict(zip(sheet.numeric, sheet.numbers.T, strict=True))
+    for position, cells in sheet.text.items():
+        name = header[position] if header else ""
+        if name not in text:
+            cells = _levels(cells, where) if name and name in spelled else typed(cells)
+        if cells.dtype == object:
+            cells = np.where(np.isin(cells, ABSENT_LABELS), np.array(None), cells)
+        columns[position] = cells
     table = pd.DataFrame(dict(sorted(columns.items())))
-    if names is None:
+    if not header:
         return table.set_axis(pd.RangeIndex(table.shape[1]), axis=1)
-    table = table.set_axis([names[position] for position in table.columns], axis=1)
+    table = table.set_axis([header[position] for position in table.columns], axis=1)
     if table.columns[0] == "":
         return table.iloc[:, 1:].set_axis(pd.Index(table.iloc[:, 0].to_numpy()))
     return table
-
-
-def _read_needed(
-    path: Path, header: list[str], needed: Collection[str] | None, as_text: set[str]
-) -> list[Sheet]:
-    try:
-        return _read_pieces(path, as_text)
-    except InputError:
-        if needed is None:
-            raise
-    # The other columns were tried first because they may settle what a comma means.
-    return _read_pieces(path, as_text | (set(header) - set(needed)))
-
-
-def _read_pieces(path: Path, as_text: set[str]) -> list[Sheet]:
-    try:
-        with reading(path), open(path, "rb") as file:
-            return list(sheets(file, str(path), as_text))
-    except TextAmongNumbersError as error:
-        if not may_be_id(error.column):
-            raise
-        return _read_pieces(path, as_text | {error.column})

@@ -1,4 +1,4 @@
-"""AnnData: in memory, as h5ad, or as Zarr."""
+"""The matrices and labels of an AnnData, as h5ad or as Zarr."""
 
 import re
 from collections.abc import Callable
@@ -9,9 +9,8 @@ import pandas as pd
 
 from fracdask.files.tables.obs import read_frames
 from fracdask.files.tables.variables import SOME_MATRIX, choose_variable
-from fracdask.labels.forms import counts_as_text
+from fracdask.labels.forms import counts_as_text, text_of
 from fracdask.targets.formats.sparse import SparseSource
-from fracdask.targets.formats.stored import as_text
 from fracdask.targets.source import Axes, Coordinate, Source
 
 MATRIX_PATH = re.compile(r"(?:^|/)(raw/X|layers/[^/]+|X)$")
@@ -19,7 +18,7 @@ MATRIX_PATH = re.compile(r"(?:^|/)(raw/X|layers/[^/]+|X)$")
 
 def is_anndata(group: Any) -> bool:
     if "encoding-type" in group.attrs:
-        return as_text(group.attrs["encoding-type"]) == "anndata"
+        return text_of(group.attrs["encoding-type"]) == "anndata"
     return all(_is_table(group.get(key)) for key in ("obs", "var"))
 
 
@@ -49,7 +48,10 @@ def matrix_name(variable: str | None, layers: list[str], has: dict[str, bool], w
     """ "X", "raw" or "layers/NAME"."""
     names = [*(name for name, present in has.items() if present), *layers]
     wanted = {"raw/X": "raw", "raw.X": "raw"}.get(variable or "", variable)
-    wanted = "X" if wanted is None and has["X"] else wanted and wanted.removeprefix("layers/")
+    if wanted is not None:
+        wanted = wanted.removeprefix("layers/")
+    elif has["X"]:
+        wanted = "X"
     chosen = choose_variable(dict.fromkeys(names, SOME_MATRIX), wanted, where)
     is_layer = chosen in layers and (not has.get(chosen) or str(variable).startswith("layers/"))
     return f"layers/{chosen}" if is_layer else chosen
@@ -65,7 +67,7 @@ def open_anndata(
     key = raw if name == "raw" and raw else name
     obs, var = read_frames(group, str(where), raw=name == "raw")
     attrs, shape = group[key].attrs, (len(obs), len(var))
-    encoding = as_text(attrs.get("encoding-type", attrs.get("h5sparse_format", "")))
+    encoding = text_of(attrs.get("encoding-type", attrs.get("h5sparse_format", "")))
     if not encoding.startswith(("csr", "csc")):
         return source_of(key), anndata_axes(obs, var)
     values, indices = source_of(f"{key}/data"), source_of(f"{key}/indices")

@@ -10,9 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from fracdask.errors import InputError
+from fracdask.labels.forms import text_of
 from fracdask.numerics.arrays import Array
 from fracdask.targets.formats.packed import Packing
-from fracdask.targets.formats.stored import StoredArray, StoredGroup, as_text, listed_coordinates
+from fracdask.targets.formats.stored import StoredArray, StoredGroup, listed_coordinates
 from fracdask.targets.source import Axes, Coordinate
 
 
@@ -93,16 +94,16 @@ def _read_labels(member: StoredArray, dims: tuple[str, ...]) -> Coordinate:
         if values.ndim > len(dims):  # characters, padded with zeros or, by Fortran, with spaces
             joined = np.ascontiguousarray(values).view(f"S{values.shape[-1]}")
             values = np.strings.rstrip(joined[..., 0])
-        return Coordinate(dims, _decoded_text(values, as_text(attrs.get("_Encoding", "utf-8"))))
+        return Coordinate(dims, _decoded_text(values, text_of(attrs.get("_Encoding", "utf-8"))))
     if values.dtype.kind in "iuf":
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
         values = Packing.from_attributes(attrs, values.dtype).for_labels(values).decode(values)
-    time = {key: as_text(np.ravel(attrs[key])[0]) for key in ("units", "calendar") if key in attrs}
+    time = {key: text_of(np.ravel(attrs[key])[0]) for key in ("units", "calendar") if key in attrs}
     return Coordinate(dims, values, time)
 
 
 def _decoded_text(values: Array, encoding: str = "utf-8") -> Array:
-    return np.frompyfunc(lambda value: as_text(value, encoding), 1, 1)(values.astype(object))
+    return np.frompyfunc(text_of, 2, 1)(values.astype(object), encoding)
 
 
 def coordinates_of(labelled: xr.Dataset | xr.DataArray) -> dict[str, Coordinate]:

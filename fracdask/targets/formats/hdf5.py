@@ -58,10 +58,8 @@ class Hdf5Source(Source):
         # MATLAB stores its arrays with the axes reversed.
         self.step = -1 if "MATLAB_class" in dataset.attrs else 1
         contiguous = (1,) * dataset.ndim if location.is_local else (1, *dataset.shape[1:])
-        self.shape, self.chunks = (
-            dataset.shape[:: self.step],
-            (dataset.chunks or contiguous)[:: self.step],
-        )
+        self.shape = dataset.shape[:: self.step]
+        self.chunks = (dataset.chunks or contiguous)[:: self.step]
 
     @property
     def read_dtype(self) -> np.dtype:
@@ -108,7 +106,8 @@ def _virtual_files(location: Location, dataset: Any) -> list[Location]:
 def open_hdf5(location: Location, variable: str | None, within: str = "/") -> tuple[Source, Axes]:
     """`variable` is a path from the group `within`."""
     with hdf5_file(location) as file:
-        group, variable = file[within], variable and variable.strip("/")
+        group = file[within]
+        variable = variable and variable.strip("/")
         if is_anndata(group):
             return _open_anndata(location, group, variable)
         if not variable or variable not in group:
@@ -123,6 +122,18 @@ def open_hdf5(location: Location, variable: str | None, within: str = "/") -> tu
             series = stored_group(file["/" + posixpath.dirname(path)])
             source = in_units(source, stored_array(dataset), series, location.name)
         return source, axes_of(dataset)
+
+
+def open_hdf5_group(group: Any, variable: str | None) -> tuple[Source, Axes]:
+    """Of h5py, or of h5netcdf, in which only the root knows its file."""
+    root = group
+    while not hasattr(root, "filename"):
+        root = root.file if hasattr(root, "file") else root.parent
+    return open_hdf5(Location(root.filename), variable, group.name)
+
+
+def open_hdf5_dataset(dataset: Any) -> tuple[Source, Axes]:
+    return open_hdf5(Location(dataset.file.filename), dataset.name)
 
 
 def _open_anndata(location: Location, group: Any, variable: str | None) -> tuple[Source, Axes]:

@@ -6,14 +6,9 @@ from typing import Any
 import numpy as np
 
 from fracdask.extras import require
+from fracdask.labels.forms import text_of
 from fracdask.targets.formats.cf import stored_axes, unique_dims
-from fracdask.targets.formats.stored import (
-    StoredArray,
-    StoredGroup,
-    as_text,
-    lineage,
-    listed_coordinates,
-)
+from fracdask.targets.formats.stored import StoredArray, StoredGroup, lineage, listed_coordinates
 from fracdask.targets.source import Axes
 
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
@@ -32,10 +27,9 @@ def is_netcdf(dataset: Any) -> bool:
 
 
 def stored_array(dataset: Any) -> StoredArray:
-    is_string = dataset.dtype.kind == "O" and require("h5py", "hdf5").check_string_dtype(
-        dataset.dtype
-    )
-    dtype = np.dtype(str) if is_string else dataset.dtype
+    dtype = dataset.dtype
+    if dtype.kind == "O" and require("h5py", "hdf5").check_string_dtype(dtype):
+        dtype = np.dtype(str)
     shape = dataset.shape or ()
     return StoredArray(_dims(dataset), shape, dtype, dataset.attrs, lambda: dataset[...])
 
@@ -80,7 +74,7 @@ def _name(item: Any) -> str:
 
 
 def _is_bare(dataset: Any) -> bool:
-    return as_text(dataset.attrs.get("NAME", "")).startswith(BARE_DIMENSION)
+    return text_of(dataset.attrs.get("NAME", "")).startswith(BARE_DIMENSION)
 
 
 def _dims(dataset: Any) -> tuple[str | None, ...]:

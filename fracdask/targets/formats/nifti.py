@@ -9,6 +9,7 @@ import numpy as np
 from fracdask.errors import InputError
 from fracdask.extras import require
 from fracdask.files.location import Location
+from fracdask.files.npy import Header
 from fracdask.targets.formats.packed import Packing
 from fracdask.targets.formats.raw import RawSource, unpacked
 from fracdask.targets.source import ArraySource, Axes, Coordinate, Source
@@ -22,10 +23,7 @@ def open_nifti(location: Location) -> tuple[Source, Axes]:
     with unpacked(location) as file:
         size = file.read(4)
         file.seek(0)
-        second = NIFTI2_HEADER_BYTES in (
-            int.from_bytes(size, "little"),
-            int.from_bytes(size, "big"),
-        )
+        second = NIFTI2_HEADER_BYTES in (int.from_bytes(size, "little"), int.from_bytes(size))
         try:
             header = (nibabel.Nifti2Header if second else nibabel.Nifti1Header).from_fileobj(file)
         except (nibabel.spatialimages.HeaderDataError, nibabel.wrapstruct.WrapStructError) as error:
@@ -39,7 +37,8 @@ def open_nifti(location: Location) -> tuple[Source, Axes]:
     slope, intercept = header.get_slope_inter()
     packing = Packing(slope or 1.0, intercept or 0.0)
     offset = max(header.get_data_offset(), header.single_vox_offset)
-    return RawSource(location, offset, shape, header.get_data_dtype(), True, packing), axes
+    stored = Header(offset, shape, header.get_data_dtype(), fortran=True)
+    return RawSource(location, stored, packing), axes
 
 
 def open_image(image: Any) -> tuple[Source, Axes]:
@@ -50,9 +49,8 @@ def open_image(image: Any) -> tuple[Source, Axes]:
         if not is_volume:
             return source, axes
     elif is_volume:
-        source = ArraySource(
-            np.asarray(image.dataobj).reshape(_four_axes(image.shape, "The image"))
-        )
+        shape = _four_axes(image.shape, "The image")
+        source = ArraySource(np.asarray(image.dataobj).reshape(shape))
     else:
         raise InputError("Save this image as NIfTI or CIFTI, and give its path.")
     # A new image has a copy of the header, brought into line with the affine as on saving.

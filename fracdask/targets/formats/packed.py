@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fracdask.labels.forms import text_of
 from fracdask.numerics.arrays import Array
-from fracdask.targets.formats.stored import as_text
 
 # What NetCDF stores where nothing was written. Bytes have too few values to spare one.
 NETCDF_DEFAULT_FILL = {
@@ -44,7 +44,7 @@ class Packing:
             return cls()
         scale = float(np.ravel(attrs.get("scale_factor", 1))[0])
         offset = float(np.ravel(attrs.get("add_offset", 0))[0])
-        unsigned = stored.kind == "i" and as_text(attrs.get("_Unsigned")) in ("true", "True")
+        unsigned = stored.kind == "i" and text_of(attrs.get("_Unsigned")) in ("true", "True")
         wrap = 2 ** (8 * stored.itemsize) if unsigned else 0
 
         def as_read(number: float) -> float:

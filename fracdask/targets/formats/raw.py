@@ -1,7 +1,6 @@
 """An array that lies in one piece in a file, perhaps gzipped: .npy, NIfTI and CIFTI."""
 
 import gzip
-import io
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,12 +10,11 @@ import numpy as np
 
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
+from fracdask.files import npy
 from fracdask.files.location import Location
 from fracdask.numerics.arrays import Array
 from fracdask.targets.formats.packed import Packing
 from fracdask.targets.source import Axes, Box, Source
-
-LONGEST_NPY_HEADER = 2**16
 
 
 @contextmanager
@@ -26,17 +24,10 @@ def unpacked(location: Location) -> Iterator[Any]:
 
 
 class RawSource(Source):
-    def __init__(
-        self,
-        location: Location,
-        offset: int,
-        shape: tuple[int, ...],
-        dtype: np.dtype,
-        fortran: bool,
-        packing: Packing,
-    ) -> None:
-        self.locations, self.offset, self.shape, self.stored = (location,), offset, shape, dtype
-        self.dtype, self.fortran, self.packing = dtype.newbyteorder("="), fortran, packing
+    def __init__(self, location: Location, header: npy.Header, packing: Packing) -> None:
+        offset, shape, dtype, fortran = header
+        self.locations, self.header, self.packing = (location,), header, packing
+        self.shape, self.dtype = shape, dtype.newbyteorder("=")
         self.sequential = location.name.lower().endswith(".gz") or not location.has_ranges
         # In a Fortran-ordered volume, consecutive targets lie far apart.
         self.mapped = location.is_local and not self.sequential and not (fortran and len(shape) > 2)
@@ -60,41 +51,32 @@ class RawSource(Source):
         return values
 
     def read_each(self, boxes: Sequence[Box], log: ReadLog) -> Iterator[Array]:
-        order: Any = "F" if self.fortran else "C"
         with unpacked(self.locations[0]) as file:
             for box in boxes:
                 if self.mapped:
-                    values = np.array(
-                        np.memmap(file, self.stored, "r", self.offset, self.shape, order)[box]
-                    )
+                    values = np.array(npy.mapped(file, self.header)[box])
                 else:
                     values = self._read_slabs(file, box)
                 yield self.packing.decode(values.astype(self.dtype, copy=False))
 
     def _read_slabs(self, file: IO[bytes], box: Box) -> Array:
-        shape, (slabs, *within) = (
-            (self.shape[::-1], box[::-1]) if self.fortran else (self.shape, box)
-        )
-        values = np.empty((slabs.stop - slabs.start, *shape[1:]), self.stored)
-        file.seek(self.offset + slabs.start * values[:1].nbytes)
+        offset, shape, stored, fortran = self.header
+        if fortran:
+            shape, box = shape[::-1], box[::-1]
+        slabs, *within = box
+        values = np.empty((slabs.stop - slabs.start, *shape[1:]), stored)
+        file.seek(offset + slabs.start * values[:1].nbytes)
         if file.readinto(values.reshape(-1).view(np.uint8).data) < values.nbytes:  # type: ignore[attr-defined]
             raise self._truncated()
         if slabs.stop == shape[0]:
             file.read(1)  # gzip checks its checksum on reaching the end
         values = values[:, *within]
-        return values.T if self.fortran else values
+        return values.T if fortran else values
 
 
 def open_npy(location: Location) -> tuple[Source, Axes]:
     with unpacked(location) as file:
-        # NumPy would read a header of any length before refusing it.
-        start = io.BytesIO(file.read(LONGEST_NPY_HEADER))
-        first = np.lib.format.read_magic(start) == (1, 0)
-        header = (
-            np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
-        )
-        shape, fortran, dtype = header(start)
-        offset = start.tell()
-    if dtype.kind not in "biuf":
-        raise InputError(f"{location} holds values of type {dtype}. Save real numbers.")
-    return RawSource(location, offset, shape, dtype, fortran, Packing()), Axes.plain(len(shape))
+        header = npy.read_header(file)
+    if header.dtype.kind not in "biuf":
+        raise InputError(f"{location} holds values of type {header.dtype}. Save real numbers.")
+    return RawSource(location, header, Packing()), Axes.plain(len(header.shape))

@@ -24,11 +24,8 @@ class SparseSource(Source):
         self.locations, self.part, self.shipped = values.locations, values.part, values.shipped
         self.chunks = (1, shape[1]) if major == 0 else (shape[0], 1)
         self.density = int(pointers[-1]) / max(shape[0] * shape[1], 1)
-        sound = (
-            len(pointers) == shape[major] + 1
-            and pointers[0] == 0
-            and (np.diff(pointers) >= 0).all()
-        )
+        ascending = (np.diff(pointers) >= 0).all()
+        sound = len(pointers) == shape[major] + 1 and pointers[0] == 0 and ascending
         if not sound or pointers[-1] > min(values.shape[0], indices.shape[0]):
             raise self._damaged()
 
@@ -41,7 +38,8 @@ class SparseSource(Source):
     def read(self, box: Box, log: ReadLog) -> Any:
         major, minor = box[self.major], box[1 - self.major]
         pointers = self.pointers[major.start : major.stop + 1]
-        stored, width = (slice(int(pointers[0]), int(pointers[-1])),), self.shape[1 - self.major]
+        stored = (slice(int(pointers[0]), int(pointers[-1])),)
+        width = self.shape[1 - self.major]
         # Zarr leaves out chunks of zeros, which here are not worth a report.
         values, indices = (part.read(stored, ReadLog()) for part in (self.values, self.indices))
         if indices.size and (indices.min() < 0 or indices.max() >= width):

@@ -8,6 +8,7 @@ import numpy as np
 
 from fracdask.errors import InputError
 from fracdask.files.tables.variables import NOT_DATA
+from fracdask.labels.forms import text_of
 
 SPARSE_PARTS = (("data", "indices", "indptr"), ("data", "ir", "jc"))
 
@@ -29,12 +30,8 @@ class StoredGroup(NamedTuple):
     arrays: Mapping[str, StoredArray]
 
 
-def as_text(value: Any, encoding: str = "utf-8") -> str:
-    return value.decode(encoding, "backslashreplace") if isinstance(value, bytes) else str(value)
-
-
 def listed_coordinates(attrs: Mapping[str, Any]) -> list[str]:
-    return as_text(attrs.get("coordinates", "")).split()
+    return text_of(attrs.get("coordinates", "")).split()
 
 
 def shapes_to_choose_from(groups: Mapping[str, StoredGroup]) -> dict[str, tuple[int, ...]]:

@@ -1,6 +1,5 @@
 """Targets in tables: data frames, text files and Parquet. Annotations become coordinates."""
 
-import tempfile
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ import pandas as pd
 from fracdask.design.checks import real_array
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
-from fracdask.extras import require
 from fracdask.files.location import Location
 from fracdask.files.tables.columns import (
     check_listed,
@@ -18,10 +16,12 @@ from fracdask.files.tables.columns import (
     is_mostly_numbers,
     perhaps_annotations,
 )
-from fracdask.files.tables.frames import Table, is_numeric, numpy_dtypes, stored_index_keys
-from fracdask.files.tables.text import TextAmongNumbersError, header_of, joined_text, sheets, typed
+from fracdask.files.tables.frames import as_table, is_numeric, numpy_dtypes, stored_index_keys
+from fracdask.files.tables.parquet import parquet_file, read_fields
+from fracdask.files.tables.text import layout_of, read_sheet, typed
 from fracdask.labels.forms import counts_as_text
 from fracdask.numerics.arrays import Array
+from fracdask.targets.formats.arrays import array_source
 from fracdask.targets.source import ArraySource, Axes, Box, Source
 from fracdask.targets.table import TargetTable
 
@@ -45,7 +45,11 @@ def _annotations(frame: pd.DataFrame, listed: Collection[str], where: Any) -> di
     return {name: pd.Index(column, tupleize_cols=False) for name, column in frame.items()}
 
 
-def open_frame(table: Table, listed: Collection[str]) -> tuple[Source, Axes]:
+def open_in_memory(values: Any, listed: Collection[str]) -> tuple[Source, Axes]:
+    """Any library's data frame, or else an array."""
+    if (table := as_table(values)) is None:
+        source = array_source(values)
+        return source, Axes.plain(len(source.shape))
     frame, where = table.frame, "the table of targets"
     named = perhaps_annotations(frame.columns)
     text = frame.select_dtypes(exclude="number").items()
@@ -71,37 +75,21 @@ def open_frame(table: Table, listed: Collection[str]) -> tuple[Source, Axes]:
 
 def open_text(location: Location, listed: Collection[str]) -> tuple[Source, Axes]:
     with location.open() as file:
-        header = header_of(file, str(location))
-    check_listed(listed, header, location)
-    as_text, named = set(listed), perhaps_annotations(header)
-    while True:
-        try:
-            return _read_text(location, as_text).opened()
-        except TextAmongNumbersError as error:
-            if error.column not in named:
-                raise
-            as_text.add(error.column)  # such as chromosomes 1 to 22, and then X
-
-
-def _read_text(location: Location, as_text: Collection[str]) -> TargetTable:
-    """Text cannot be read by target, so its numbers go once to a file that vanishes with us."""
-    text, rows = [], 0
-    with location.open() as file, tempfile.TemporaryFile() as spool:
-        for sheet in sheets(file, str(location), as_text):
-            spool.write(sheet.numbers.tobytes())
-            text.append(sheet.text)
-            rows += len(sheet.numbers)
-        names, numeric = sheet.names, sheet.numeric
-        if not len(numeric):
-            raise InputError(f"{location} has no column of numbers.")
-        spool.flush()
-        numbers = np.memmap(spool, np.float64, "r", shape=(rows, len(numeric)))
-    source = ArraySource(np.asarray(numbers))
+        layout = layout_of(file, str(location))
+        names = layout.header
+        check_listed(listed, names or [], location)
+        named = perhaps_annotations(names or [])
+        numeric, numbers, text = read_sheet(
+            file, str(location), layout, set(listed), lambda name: name in named
+        )
+    if not len(numeric):
+        raise InputError(f"{location} has no column of numbers.")
+    source = ArraySource(numbers)
     source.locations = (location,)
-    columns = {position: pd.Index(typed(cells)) for position, cells in joined_text(text).items()}
-    index = pd.Index(pd.RangeIndex(rows))
+    columns = {position: pd.Index(typed(cells)) for position, cells in text.items()}
+    index: pd.Index = pd.RangeIndex(len(numbers))
     if names is None:
-        labels = pd.Index(pd.RangeIndex(len(numeric)))
+        labels: pd.Index = pd.RangeIndex(len(numeric))
         annotations = {f"column_{position}": cells for position, cells in columns.items()}
     else:
         labels = pd.Index([names[position] for position in numeric], dtype=object)
@@ -109,15 +97,10 @@ def _read_text(location: Location, as_text: Collection[str]) -> TargetTable:
         if counts_as_text(labels):
             labels = pd.Index(np.arange(len(labels)))
         index = annotations.pop("", index)
+    keys = stored_index_keys(index)
     return TargetTable(
-        source,
-        labels,
-        index,
-        stored_index_keys(index),
-        annotations,
-        location,
-        lacks_header=names is None,
-    )
+        source, labels, index, keys, annotations, location, lacks_header=names is None
+    ).opened()
 
 
 class ParquetSource(Source):
@@ -128,7 +111,8 @@ class ParquetSource(Source):
     ) -> None:
         self.locations, self.fields, self.dtype = (location,), fields, dtype
         self.starts = np.cumsum([0, *groups])
-        self.shape, self.chunks = (int(self.starts[-1]), len(fields)), (max(groups, default=1), 1)
+        self.shape = (int(self.starts[-1]), len(fields))
+        self.chunks = (max(groups, default=1), 1)
 
     @property
     def read_dtype(self) -> np.dtype:
@@ -138,32 +122,14 @@ class ParquetSource(Source):
         rows, columns = box
         first, last = np.searchsorted(self.starts, [rows.start, rows.stop - 1], "right") - 1
         with self.locations[0].open() as file:
-            opened = require("pyarrow.parquet", "parquet").ParquetFile(file)
-            found = _fields(opened, range(first, last + 1), self.fields[columns])
+            found = read_fields(file, range(first, last + 1), self.fields[columns])
         wanted = (rows.start - self.starts[first], rows.stop - rows.start)
         return np.array([c.slice(*wanted).to_numpy() for c in found], self.read_dtype).T
 
 
-def _fields(opened: Any, groups: range, positions: Sequence[int]) -> list[Any]:
-    """Arrow selects by name, and gives all the fields of one name together."""
-    names = opened.schema_arrow.names
-    wanted = list(dict.fromkeys(names[position] for position in positions))
-    table = opened.read_row_groups(groups, wanted, use_threads=False)
-    in_file, in_table = (
-        pd.Series(range(len(listed))).groupby(listed, sort=False).indices
-        for listed in (np.array(names, object), np.array(table.column_names, object))
-    )
-    places = {
-        int(stored): int(read)
-        for name in wanted
-        for stored, read in zip(in_file[name], in_table[name], strict=True)
-    }
-    return [table.column(places[position]) for position in positions]
-
-
 def open_parquet(location: Location, listed: Collection[str]) -> tuple[Source, Axes]:
     with location.open() as file:
-        opened = require("pyarrow.parquet", "parquet").ParquetFile(file)
+        opened = parquet_file(file)
         schema = opened.schema_arrow
         empty = schema.empty_table().to_pandas()
         is_value = _is_value(empty, listed, location)

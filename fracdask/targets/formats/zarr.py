@@ -136,12 +136,18 @@ def open_zarr(location: Location, variable: str | None) -> tuple[Source, Axes]:
             f"{location} does not exist, or is not a Zarr store or a file of a known format. "
             "Check the path."
         )
-    return open_zarr_node(node, variable)
+    return _open_zarr_node(node, variable)
 
 
-def open_zarr_node(node: Node, variable: str | None) -> tuple[Source, Axes]:
+def open_zarr_object(node: Node, variable: str | None) -> tuple[Source, Axes]:
+    location = location_of(node)
+    return open_zarr(location, variable) if location else _open_zarr_node(node, variable)
+
+
+def _open_zarr_node(node: Node, variable: str | None) -> tuple[Source, Axes]:
     """A node that has no location, such as one in memory, is read through Dask."""
-    where, variable = location_of(node) or "The Zarr store", variable and variable.strip("/")
+    where = location_of(node) or "The Zarr store"
+    variable = variable and variable.strip("/")
     if isinstance(node, zarr.Group):
         if is_anndata(node):
             return _open_anndata(node, variable)

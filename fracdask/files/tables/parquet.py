@@ -1,0 +1,33 @@
+"""Parquet files."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import IO, Any
+
+from fracdask.extras import require
+
+ENDINGS = (".parquet", ".pq")
+
+
+def parquet_file(file: IO[bytes]) -> Any:
+    return require("pyarrow.parquet", "parquet").ParquetFile(file)
+
+
+def read_fields(file: IO[bytes], groups: range, positions: Sequence[int]) -> list[Any]:
+    """Arrow selects by name, and gives all the fields of one name together."""
+    opened = parquet_file(file)
+    stored = _numbered(opened.schema_arrow.names)
+    wanted = list(dict.fromkeys(stored[position][0] for position in positions))
+    table = opened.read_row_groups(groups, wanted, use_threads=False)
+    columns = dict(zip(_numbered(table.column_names), table.columns, strict=True))
+    return [columns[stored[position]] for position in positions]
+
+
+def _numbered(names: list[str]) -> list[tuple[str, int]]:
+    """Each name, and how often it has occurred so far."""
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append((name, seen[name]))
+    return numbered
