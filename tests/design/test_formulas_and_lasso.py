@@ -259,7 +259,12 @@ def test_a_search_that_fails_gets_its_status(rng, monkeypatch):
         ("~ eval(x)", {}, "cannot be read"),
         ("~ {x + 1}", {}, "cannot be read"),
         ("~ " + "(" * 99 + "x" + ")" * 99, {}, "20 deep"),
-        ("~ " + "*".join(f"c{i}" for i in range(40)), {}, "10,000 terms"),
+        ("~ " + "*".join(f"c{i}" for i in range(40)), {}, "200,000 names"),
+        (
+            ":".join(f"({p}" + f"+{p}".join(map(str, range(101))) + ")" for p in "cd"),
+            {},
+            "10,000 terms",
+        ),
         ("~ 1", {}, "no covariate"),
     ],
 )

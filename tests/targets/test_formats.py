@@ -31,9 +31,10 @@ from fracdask import (
     fit,
     fit_cv,
     open_targets,
-    routes,
     score,
 )
+from fracdask.run.routes.direct import Direct
+from fracdask.run.routes.pieces import Pieces
 
 DESIGN = pd.DataFrame(X, SAMPLES)
 MASK = np.arange(120) % 7 < 3
@@ -45,13 +46,13 @@ def route(request, monkeypatch):
     """Force a small job onto the route that a large one would take, in many small pieces."""
     name = request.param
     if name != "direct":
-        cut = routes.Pieces.cut
-        monkeypatch.setattr(routes.Pieces, "cut", lambda columns, *_: cut(columns, 1500))
-        monkeypatch.setattr(routes.Direct, "is_wasteful", lambda *_: True)
+        cut = Pieces.cut
+        monkeypatch.setattr(Pieces, "cut", lambda columns, *_: cut(columns, 1500))
+        monkeypatch.setattr(Direct, "is_wasteful", lambda *_: True)
         monkeypatch.setattr("fracdask.engine.plan._preferred_width", lambda *_: 25)
     if name == "summed":
         monkeypatch.setattr("fracdask.run.job.prefers_sums", lambda *_: True)
-        monkeypatch.setattr(routes, "CONDENSING_GAIN", 1)
+        monkeypatch.setattr("fracdask.run.routes.direct.CONDENSING_GAIN", 1)
     return name
 
 
