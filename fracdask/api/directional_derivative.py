@@ -88,6 +88,7 @@ def _design_direction(study: ContrastStudy, d_design: Table) -> Array:
         if study.design.encoding is None:
             direction[:, index] = change
         else:
-            mean = np.average(change, weights=weights) if study.design.encoding.centred else 0
+            centred = study.design.encoding.is_centred(study.names[index])
+            mean = np.average(change, weights=weights) if centred else 0
             direction += study.chain(index) * (change - mean)[:, None]
     return direction

@@ -80,8 +80,8 @@ class FittedModel:
 
     def job(self, name: str, build: Any, coords: dict[str, Coordinate], **attrs: Any) -> Job:
         result = self.result
-        parts = [result["rotated"], alphas_of(result)] if is_compact(result) else [result["coef"]]
-        parts = [part.variable for part in (result["intercept"], *parts)]
+        model = [result["rotated"], alphas_of(result)] if is_compact(result) else [result["coef"]]
+        parts = [part.variable for part in (result["intercept"], *model)]
         if parts[1].chunks is not None:  # so that the maps of a stored result are not loaded whole
             width = parts[1].chunksizes["target"]
             parts = [p.chunk({"target": width}) if p.chunks is None else p for p in parts]
