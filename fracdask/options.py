@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, dataclass_transform, get_args, get_origin
 
 from fracdask.errors import InputError, a_few
 
@@ -57,8 +57,12 @@ def option(default: Any, written: Any, help: str, flag: str = "") -> Any:
     return field(default=default, metadata={"written": written, "help": help, "flag": flag})
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass_transform(kw_only_default=True)
+@dataclass(repr=False, eq=False)
 class Options:
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, kw_only=True, repr=False, eq=False)  # a repr could show secrets
+
     def __post_init__(self) -> None:
         for own in fields(self):
             value, written = getattr(self, own.name), own.metadata["written"]
@@ -90,7 +94,6 @@ def checked_choice(value: object, name: str, *choices: str) -> str:
     return value
 
 
-@dataclass(frozen=True, kw_only=True)
 class DesignOptions(Options):
     intercept: bool = option(True, bool, "Fit an unpenalised offset.")
     standardize: bool = option(False, bool, "Penalise in units of each column's deviation.")
@@ -122,7 +125,6 @@ class DesignOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class FormulaOptions(Options):
     formula: str | None = option(None, str, 'A model of the columns, such as "~ age * sex".')
     props: Mapping[str, Mapping[Any, float]] | None = option(
@@ -132,7 +134,6 @@ class FormulaOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class SeriesOptions(Options):
     """In Python these are the functions `lagged` and `drift`."""
 
@@ -140,7 +141,6 @@ class SeriesOptions(Options):
     drift: int | None = option(None, int, "Project out polynomials of this degree in each run.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class TargetOptions(Options):
     variable: str | None = option(None, str, "The array or layer, where the source has several.")
     sample_dim: str | int | None = option(
@@ -158,14 +158,12 @@ class TargetOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ZScoreOptions(Options):
     """In Python this is `zscore_runs`."""
 
     zscore: bool = option(False, bool, "Standardise each target within each run.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class ModelOptions(Options):
     fractions: ArrayLike | None = option(
         None, _Numbers, "In [0, 1], in any order. By default 0.05, 0.10, ..., 1."
@@ -182,7 +180,6 @@ class ModelOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class CvOptions(Options):
     cv: Folds | None = option(
         None,
@@ -205,7 +202,6 @@ class CvOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ContrastOptions(Options):
     of: Contrast = option(
         None, str | int | _Weights, 'A regressor, "intercept", or weights by name: a=1,b=-1.'
@@ -218,7 +214,6 @@ class ContrastOptions(Options):
     alpha: ByTarget | None = option(None, float | Place, "Hold the penalty fixed instead.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class SensitivityOptions(Options):
     wrt: str | Collection[str] = option(
         ("targets", "design"), str | list[str], 'Differentiate by "targets", "design" or both.'
@@ -228,18 +223,15 @@ class SensitivityOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class DirectionOptions(Options):
     d_design: Table | None = option(None, Place, "A change (sample, regressor) in the design.")
     d_targets: TargetsLike | None = option(None, Place, "A change in the targets.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class InfluenceOptions(Options):
     k: int = option(5, int, "How many influential samples to list for each target.", "--top")
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)  # storage_options may hold secrets
 class RunOptions(Options):
     out: str | os.PathLike[str] | None = option(
         None, Place, "The path or URL of a Zarr store. The same job with the same `out` resumes."

@@ -202,35 +202,34 @@ class FractionalRidge(_Regressor):
 class FractionalRidgeCV(_Regressor):
     """Ridge regression at the fraction that cross-validation chooses, as `fit_cv` does.
 
-        Parameters
-        ----------
-        fractions : sequence of float, optional
-            The candidates. By default those of `fit_cv`, which searches the whole path.
-        fit_intercept : bool, default True
-            Fit an unpenalised offset.
-        cv : int, splitter, list of (train, test), "loo" or "gcv", optional
-            As in `fit_cv`.
-        scoring : str or callable, optional
-            A scoring of `fit_cv`; by default the squared error. Without `per_target`, also any
-            scikit-learn scorer.
-        per_target : bool, default True
-            False chooses one fraction for all targets.
+    Parameters
+    ----------
+    fractions : sequence of float, optional
+        The candidates. By default those of `fit_cv`, which searches the whole path.
+    fit_intercept : bool, default True
+        Fit an unpenalised offset.
+    cv : int, splitter, list of (train, test), "loo" or "gcv", optional
+        As in `fit_cv`.
+    scoring : str or callable, optional
+        A scoring of `fit_cv`; by default the squared error. Without `per_target`, also any
+        scikit-learn scorer.
+    per_target : bool, default True
+        False chooses one fraction for all targets.
 
-        Attributes
-        ----------
-        coef_, intercept_, alpha_
-            As in `FractionalRidge`.
-        best_fraction_, best_score_ : ndarray of shape (targets,) or float
-            The choice and its held-out score: one of each, unless they differ between targets.
+    Attributes
+    ----------
+    coef_, intercept_, alpha_
+        As in `FractionalRidge`.
+    best_fraction_, best_score_ : ndarray of shape (targets,) or float
+        The choice and its held-out score: one of each, unless they differ between targets.
 
-        Examples
-        --------
-        >>> import numpy as np
-    from numpy.typing import ArrayLike
-        >>> from fracdask import FractionalRidgeCV
-        >>> X = np.random.default_rng(0).normal(size=(40, 3))
-        >>> FractionalRidgeCV(fractions=[0.5, 1]).fit(X, X[:, :2]).best_fraction_
-        array([1., 1.])
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fracdask import FractionalRidgeCV
+    >>> X = np.random.default_rng(0).normal(size=(40, 3))
+    >>> FractionalRidgeCV(fractions=[0.5, 1]).fit(X, X[:, :2]).best_fraction_
+    array([1., 1.])
     """
 
     def __init__(

@@ -157,7 +157,7 @@ class PathOperation(Operation):
     @property
     def patterns_kept(self) -> int:
         """How many patterns of gaps keep their factors from one block to the next."""
-        size = self.factors.basis.nbytes + self.factors.coef_map.nbytes
+        size = self.factors.basis.nbytes + 8 * len(self.factors.rates) * self.factors.columns
         return 0 if self.problem is None else min(16, 2**19 // (size + 1))
 
     @property
@@ -202,7 +202,7 @@ class PathOperation(Operation):
         sizes = self.solution_sizes
         variables = [Variable("intercept", sizes, self.dtype)]
         if self.keep == "coef":
-            regressors = self.factors.coef_map.shape[1]
+            regressors = self.factors.columns
             variables.insert(0, Variable("coef", {**sizes, "regressor": regressors}, self.dtype))
         if self.keep == "compact":
             rotated = Variable(

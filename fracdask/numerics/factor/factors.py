@@ -122,6 +122,10 @@ class Factors:
     collinear: Array  # indices of nearly collinear columns
     samples: int  # of positive weight
 
+    @property
+    def columns(self) -> int:
+        return len(self.confounds.matrix_means)
+
     @cached_property
     def unpenalised(self) -> int:
         return int(np.count_nonzero(self.rates == 0))
