@@ -5,7 +5,11 @@ from dataclasses import fields, is_dataclass
 import numpy as np
 import xxhash
 
+from fracdask.numerics.factor.pieces import borrowed
+
 SLAB_BYTES = 2**22
+# A larger array is hashed as it lies, so its hash depends on its layout.
+HUGE_BYTES = 2**26
 
 
 def digest(*parts: object) -> str:
@@ -20,9 +24,13 @@ def _update(state: xxhash.xxh3_128, part: object) -> None:
         state.update(f"{part.dtype.str}{part.shape}".encode())
         # Slabs keep the copy of a strided array small.
         rows = np.atleast_1d(part)
+        if rows.nbytes > HUGE_BYTES and rows.flags.f_contiguous and rows.ndim > 1:
+            rows = rows.T
+            state.update(b"F")
         step = max(1, SLAB_BYTES * len(rows) // max(rows.nbytes, 1))
         for first in range(0, len(rows) if rows.size else 0, step):
-            state.update(np.ascontiguousarray(rows[first : first + step]).data)
+            with borrowed(rows[first : first + step]) as slab:
+                state.update(np.ascontiguousarray(slab).data)
     elif isinstance(part, np.ndarray):
         for first in range(0, len(part), 2**16):
             state.update("\0".join(map(str, part[first : first + 2**16])).encode() + b"\0")

@@ -19,7 +19,9 @@ from fracdask.files.location import Location
 from fracdask.labels.forms import flat_index
 from fracdask.labels.rule import Sides
 from fracdask.labels.selections import find_selection, refuse_reordered
-from fracdask.numerics.arrays import Array
+from fracdask.numerics.arrays import EPS64, Array
+from fracdask.numerics.factor.pieces import borrowed, column_spans
+from fracdask.numerics.factor.problem import Problem
 from fracdask.result.compact import alphas_of, is_compact
 from fracdask.result.open import open_result
 from fracdask.run.job import Job, Samples
@@ -62,14 +64,27 @@ class FittedModel:
         is_named = self.is_path or (source and "://" not in source)
         self.locations = [Location(source, storage_options)] if is_named else []
 
+    @property
+    def width(self) -> int:
+        return self.result.sizes["component" if is_compact(self.result) else "regressor"]
+
+    def in_own_terms(self, problem: Problem) -> Problem:
+        """The new design with the fit's columns or, for a compact result, its components."""
+        if not is_compact(self.result):
+            return problem.columns(self.columns)
+        coef_map, order = self.result["coef_map"], np.arange(problem.matrix.shape[1])[self.columns]
+        matrix = np.zeros((len(problem.matrix), self.width))
+        for span in column_spans(coef_map):
+            with borrowed(problem.matrix):
+                piece = problem.matrix[:, order[span]].astype(np.float64)
+            matrix += piece @ coef_map[:, span].to_numpy().T
+        ones = np.ones(self.width)
+        return replace(problem, matrix=matrix, penalty_weights=ones, precision=EPS64 * ones)
+
     def fields(self, matrix: Array) -> dict[str, Any]:
-        """The fields of an `ApplyModel` for a matrix with the new design's columns."""
-        result, image, eigenvalues = self.result, matrix[:, self.columns].T, None
-        if is_compact(result):
-            image, eigenvalues = (
-                result["coef_map"].to_numpy() @ image,
-                result["eigenvalue"].to_numpy(),
-            )
+        """The fields of an `ApplyModel` for a matrix in the model's own terms."""
+        result, image = self.result, matrix.T
+        eigenvalues = result["eigenvalue"].to_numpy() if is_compact(result) else None
         levels = tuple((dim, result.sizes[dim]) for dim in self.level_dims)
         return {
             "levels": levels,

@@ -13,6 +13,7 @@ from fracdask.docstrings import documented
 from fracdask.operations.predict import Predict
 from fracdask.options import RunKeywords
 from fracdask.run.execution import run_job
+from fracdask.run.job import Samples
 
 
 @documented
@@ -30,8 +31,11 @@ def predict(result: Result, design: DesignLike, **run: Unpack[RunKeywords]) -> x
     (10, 8)
     """
     model = FittedModel(result, design, run.get("storage_options"))
-    matrix, samples = model.design.problem.matrix, sample_coordinates(model.design)
-    whole = run_job(model.job("predict", lambda _: Predict(**model.fields(matrix)), samples), **run)
+
+    def build(samples: Samples) -> Predict:
+        return Predict(**model.fields(model.in_own_terms(samples.problem).matrix))
+
+    whole = run_job(model.job("predict", build, sample_coordinates(model.design)), **run)
     prediction = whole["prediction"].assign_attrs(whole.attrs)
     prediction.encoding = whole.encoding
     return prediction

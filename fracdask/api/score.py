@@ -15,6 +15,7 @@ from fracdask.design.design import DesignLike
 from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import precision_of
+from fracdask.numerics.factor.memory import Footprint, design_footprint
 from fracdask.operations.score import Score, scoring_geometry
 from fracdask.options import (
     RunKeywords,
@@ -52,16 +53,19 @@ def score(
     columns = match_targets(model.result["target"], aligned, "the result")
 
     def build(samples: Samples) -> Score:
-        matrix, geometry = scoring_geometry(samples.problem)
-        return Score(
-            **model.fields(matrix), **geometry, precision=precision_of(columns.source.dtype)
-        )
+        matrix, geometry = scoring_geometry(model.in_own_terms(samples.problem))
+        precision = precision_of(columns.source.dtype)
+        return Score(**model.fields(matrix), **geometry, precision=precision)
+
+    def footprint(samples: Samples) -> Footprint:
+        return design_footprint((len(samples.problem.matrix), model.width))
 
     job = model.job("score", build, {}, **aligned.attrs)
     job = replace(
         job,
         aligned=aligned._replace(columns=columns),
         summable=True,
+        footprint=footprint,
         locations=[*job.locations, *opened.locations],
         named=job.named and opened.are_files,
     )

@@ -12,8 +12,10 @@ from fracdask.errors import InputError
 from fracdask.labels.selections import order_mark
 from fracdask.numerics.arrays import Array, precision_of, result_dtype
 from fracdask.numerics.cv.folds import Split
-from fracdask.numerics.factor.factors import Problem, factor
-from fracdask.numerics.kernel import Kernel
+from fracdask.numerics.factor.factors import factor
+from fracdask.numerics.factor.memory import Footprint
+from fracdask.numerics.factor.problem import Problem
+from fracdask.numerics.kernel import Kernel, Workload
 from fracdask.numerics.lasso.kernel import LassoKernel
 from fracdask.numerics.ridge.kernel import RidgeKernel
 from fracdask.operations.base import Operation
@@ -59,12 +61,26 @@ class Study:
     def runs(self) -> Array:
         return self.aligned.run_of if self.design.runs is None else self.design.runs
 
+    @property
+    def workload(self) -> Workload:
+        columns = self.aligned.columns
+        return Workload(columns.targets, result_dtype(columns.source.dtype))
+
+    @property
+    def is_only_scored(self) -> bool:
+        return self.model.keep == "scores" and self.model.missing != "drop"
+
+    def footprint(self, samples: Samples) -> Footprint:
+        kernel = KERNELS[self.model.penalty]
+        return kernel.footprint(samples.problem, samples.splits, self.workload)
+
     def fields(self, problem: Problem) -> dict[str, Any]:
         """Those of a `PathOperation`. This factors the design, or its summed rows."""
         stored = self.aligned.columns.source.dtype
         factors = self.design.factors if problem is self.design.problem else factor(problem)
+        kernel = KERNELS[self.model.penalty].of(problem, factors, precision_of(stored))
         return {
-            "kernel": KERNELS[self.model.penalty].of(problem, factors, precision_of(stored)),
+            "kernel": kernel.without_coefficients() if self.is_only_scored else kernel,
             "levels": self.levels,
             "keep": self.model.keep,
             "dtype": result_dtype(stored) if alphas_fit_float32(factors) else "float64",
@@ -105,6 +121,7 @@ class Study:
             locations=targets.locations,
             named=targets.are_files,
             describe=self._describe,
+            footprint=self.footprint,
             design_bytes=self.design.held_bytes,
         )
 

@@ -20,7 +20,9 @@ from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, precision_of
 from fracdask.numerics.cv.folds import Split
 from fracdask.numerics.cv.k_fold import KFold
-from fracdask.numerics.factor.factors import Problem, factor
+from fracdask.numerics.factor.factors import factor
+from fracdask.numerics.factor.problem import Problem
+from fracdask.numerics.kernel import ONE_TARGET
 from fracdask.numerics.ridge.folds import ridge_folds
 from fracdask.numerics.ridge.kernel import RidgeKernel
 from fracdask.operations.base import Operation, Outputs
@@ -111,6 +113,9 @@ def _stream(
         model_parts,
         aligned=aligned,
         summable=summable,
+        footprint=lambda samples: RidgeKernel.footprint(
+            samples.problem, samples.splits, ONE_TARGET
+        ),
     )
     return {str(name): array.to_numpy() for name, array in run_job(job, progress=False).items()}
 
@@ -170,7 +175,7 @@ def cross_validate(
         fields = ridge_fields(rows, levels, y, dtype) | model
         if not own_fractions:
             return CrossValidate.of(rows, splits.method, own, **fields)
-        folds = ridge_folds(rows, fields["kernel"].factors, own, model["scoring"])
+        folds = ridge_folds(rows, fields["kernel"].factors, own, model["scoring"], "float64")
         fractions = np.append(levels.values, 0)
         folds = tuple(replace(fold, own_fractions=fractions) for fold in folds)
         return CrossValidate(**fields, validation=KFold(folds, model["scoring"]), splits=())

@@ -7,7 +7,8 @@ import numpy as np
 
 from fracdask.errors import InputError, a_few
 from fracdask.numerics.arrays import EPS64, Array, precision_of
-from fracdask.numerics.factor.factors import Problem
+from fracdask.numerics.factor.pieces import extremes
+from fracdask.numerics.factor.problem import Problem
 from fracdask.options import checked_flag
 
 # Squares of values, and their ratios, must stay inside float64.
@@ -89,8 +90,7 @@ def checked_matrix(matrix: Any, what: str, names: Sequence[Any] | None) -> tuple
     values = given[:, None] if given.ndim == 1 else given
     if values.size <= LARGEST_COPY:
         values = np.array(values, np.float64, order="C")
-    highest, lowest = values.max(axis=0, initial=0), values.min(axis=0, initial=0)
-    largest = np.maximum(highest.astype(np.float64), -lowest.astype(np.float64))
+    largest = extremes(values)
     if not np.isfinite(largest).all():
         bad = ~np.isfinite(values)
         row, column = np.unravel_index(bad.argmax(), bad.shape)
@@ -103,7 +103,7 @@ def checked_matrix(matrix: Any, what: str, names: Sequence[Any] | None) -> tuple
         )
     outside = (largest > 0) & ((largest <= 1 / LARGEST_VALUE) | (largest >= LARGEST_VALUE))
     if outside.any():
-        column = outside.argmax()
+        column = int(outside.argmax())
         name = column if names is None else names[column]
         raise InputError(
             f"In column {str(name)!r}, the {what}'s largest value is {largest[column]:.3g}, "

@@ -28,6 +28,7 @@ from fracdask.labels.forms import flat_index, is_positional
 from fracdask.labels.keys import SampleId
 from fracdask.numerics.arrays import EPS64, Array
 from fracdask.numerics.factor.factors import Factors, factor
+from fracdask.numerics.factor.pieces import mapping_of
 from fracdask.options import DesignOptions, checked_flag
 
 
@@ -100,8 +101,9 @@ class Design:
         in_drift = runs_in_drift(self.problem.nuisance, confounds.columns)
         self._evident_runs = given.runs if in_drift is None else in_drift
         # A large array is used where it lies.
+        is_mapped = mapping_of(self.problem.matrix) is not None
         is_copy = given.columns is not None or self.problem.matrix.size <= LARGEST_COPY
-        self.held_bytes = self.problem.matrix.nbytes if is_copy else 0
+        self.held_bytes = self.problem.matrix.nbytes if is_copy and not is_mapped else 0
         self._factored: list[Factors] = []  # shared with the copies that jobs make
 
     @classmethod

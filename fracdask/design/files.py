@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from fracdask.design.zarr_file import GROUP_MARKS, open_zarr_design
 from fracdask.errors import InputError, a_few
 from fracdask.files import npy
 from fracdask.files.tables import matlab, parquet
@@ -24,12 +25,15 @@ def file_and_part(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
 
 
 def read_file(source: str | os.PathLike[str], wanted: Wanted | None = None) -> Any:
-    """An array or a `Table`. "file:a,b" picks columns of a table, or a MATLAB file's variable."""
+    """An array or a `Table`. "file:a,b" picks columns of a table, or an array of a file."""
     path, part = file_and_part(source)
     ending, wanted = path.suffix.lower(), wanted or Wanted()
     listed = [name.strip() for name in part.split(",")] if part is not None else []
     if part is not None:
         wanted = wanted._replace(columns=[part, *listed], others=False)
+    if any((path / mark).exists() for mark in (*GROUP_MARKS, ".zarray")):
+        with reading(path):
+            return open_zarr_design(path, part)
     with reading(path), open(path, "rb") as file:
         if ending == ".npy":
             return npy.mapped(file, npy.read_header(file))

@@ -11,7 +11,7 @@ from fracdask.design.indicators import Indicators
 from fracdask.design.reach import in_use
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.factor.factors import Problem
+from fracdask.numerics.factor.problem import Problem
 
 DEFAULT_FOLDS = 5
 # By default each run is a fold, if there are this many.

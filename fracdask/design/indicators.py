@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.factor.factors import Problem
+from fracdask.numerics.factor.pieces import borrowed
+from fracdask.numerics.factor.problem import Problem
 
 CELLS_AT_ONCE = 2**22
 PROBED_ROWS = 64
@@ -78,4 +79,6 @@ def _slabs(matrix: Array, rows: Array, columns: Array) -> Iterator[tuple[slice, 
     step = max(1, CELLS_AT_ONCE // matrix.shape[1])
     for first in range(0, len(rows) if len(columns) else 0, step):
         place = slice(first, first + step)
-        yield place, matrix[rows[place]][:, columns]
+        with borrowed(matrix):
+            slab = matrix[rows[place]][:, columns]
+        yield place, slab

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fracdask.design.checks import LARGEST_COPY
 from fracdask.design.files import read_file
 from fracdask.design.known_runs import noted_runs
+from fracdask.design.zarr_file import spilled
 from fracdask.errors import InputError, a_few
 from fracdask.files.tables.columns import (
     descriptive_keys,
@@ -59,7 +61,9 @@ class LabelledMatrix(NamedTuple):
 def open_table(source: Any, wanted: Wanted | None = None) -> Any:
     """A `Table` if the source has labels, and otherwise the values."""
     if isinstance(source, str | os.PathLike):
-        return read_file(source, wanted)
+        source = read_file(source, wanted)
+        if not hasattr(source, "dims"):
+            return source
     if hasattr(source, "data_vars"):
         return _from_dataset(source)
     if hasattr(source, "dims") and hasattr(source, "to_pandas") and len(source.dims) in (1, 2):
@@ -67,10 +71,14 @@ def open_table(source: Any, wanted: Wanted | None = None) -> Any:
     return as_table(source) or source
 
 
-def _from_xarray(array: Any) -> Table:
+def _from_xarray(array: Any) -> Table | LabelledMatrix:
     if array.ndim == 2 and (array.dims[0] == "regressor" or array.dims[1] == "sample"):
         array = array.T
-    return Table(pd.DataFrame(array.to_pandas()), _keys_along(array, array.dims[0]), picked=True)
+    keys = _keys_along(array, array.dims[0])
+    if array.ndim == 2 and array.size > LARGEST_COPY:  # a frame would copy it
+        columns = flat_index(array.get_index(array.dims[1]))
+        return LabelledMatrix(spilled(array.data), Labels(len(array), keys), columns)
+    return Table(pd.DataFrame(array.to_pandas()), keys, picked=True)
 
 
 def _from_dataset(dataset: Any) -> Table:
@@ -98,7 +106,7 @@ def labelled_matrix(source: Any, what: str, sample_id: SampleId = None) -> Label
         return source
     table = open_table(source)
     if not isinstance(table, Table):
-        return LabelledMatrix(table)
+        return table if isinstance(table, LabelledMatrix) else LabelledMatrix(spilled(table))
     frame, declared = table.frame, id_names(sample_id)
     described = {} if table.picked or not len(frame) else descriptive_keys(frame)
     for position, name in enumerate(frame.columns):
@@ -157,6 +165,8 @@ def _check_only_labels(
 
 
 def _values(numbers: pd.DataFrame) -> np.ndarray:
+    if numbers.size > LARGEST_COPY and (numbers.dtypes == np.float32).all():
+        return numbers.to_numpy()
     return numbers.to_numpy(np.float64, na_value=np.nan)
 
 

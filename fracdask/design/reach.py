@@ -6,20 +6,23 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.cv.folds import Split
-from fracdask.numerics.factor.factors import Problem
+from fracdask.numerics.factor.pieces import borrowed
+from fracdask.numerics.factor.problem import Problem
 
 COLUMNS_AT_ONCE = 16
 # A column that so few samples use, such as a rare word, is not expected in every fold.
 FEWEST_USES = 3
 MOSTLY = 0.8
+SAMPLED_COLUMNS = 1000
 
 
-def in_use(problem: Problem) -> Iterator[Array]:
+def in_use(problem: Problem, stride: int = 1) -> Iterator[Array]:
     """For some penalised columns at a time, the samples at which each is off its usual value."""
-    counted, penalised = problem.weights > 0, np.flatnonzero(problem.penalty_weights)
+    counted, penalised = problem.weights > 0, np.flatnonzero(problem.penalty_weights)[::stride]
     middle = counted.sum() // 2
     for first in range(0, len(penalised), COLUMNS_AT_ONCE):
-        values = problem.matrix[:, penalised[first : first + COLUMNS_AT_ONCE]]
+        with borrowed(problem.matrix):
+            values = problem.matrix[:, penalised[first : first + COLUMNS_AT_ONCE]]
         usual = np.partition(values[counted], middle, axis=0)[middle]
         used = (values != usual) & counted[:, None]
         yield used[:, used.any(axis=0)]
@@ -37,9 +40,10 @@ def _sharing(splits: Sequence[Split], used: Array) -> Array:
 
 def are_blind(splits: Sequence[Split], problem: Problem) -> bool:
     """As with a column for each trial. A trial's response may still reach over a fold's end."""
-    columns, enough = problem.matrix.shape[1], min(3, len(splits))
+    stride = (problem.matrix.shape[1] // SAMPLED_COLUMNS) | 1  # odd, so as to meet every lag
+    columns, enough = problem.matrix.shape[1] // stride, min(3, len(splits))
     seen = touched = spread = lost = 0
-    for used in in_use(problem):
+    for used in in_use(problem, stride):
         folds = _sharing(splits, used)
         seen, touched = seen + len(folds), touched + int(np.sum(folds > 0))
         spread += int(np.sum(folds >= enough))

@@ -14,7 +14,7 @@ from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.cv.folds import Split
 from fracdask.numerics.cv.scores import MSE
-from fracdask.numerics.factor.factors import Problem
+from fracdask.numerics.factor.problem import Problem
 
 CLOSED_FORMS = {"loo": "leave one out", "gcv": "generalised cross-validation"}
 MOST_FOLDS = 10_000

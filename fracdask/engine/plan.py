@@ -65,6 +65,7 @@ class Plan:
     result_bytes: int
     route: str = "direct"  # or a first pass leaves the targets "staged" or "summed"
     scratch_bytes: int = 0
+    folds: str = ""  # how they are computed
 
     @property
     def blocks(self) -> int:
@@ -82,12 +83,13 @@ class Plan:
             "Workers": f"{self.workers} with {self.threads} thread(s) each",
             "Memory per worker": f"{size(self.memory_per_worker)} of a budget of "
             f"{size(self.memory_budget)} ({size(self.peak_memory)} with Python itself)",
+            "Folds": self.folds,
             "Bytes read": size(self.bytes_read),
             "Reading": ROUTES[self.route].format(size(self.scratch_bytes)),
             "Bytes written": size(self.bytes_written),
             "Result size": size(self.result_bytes),
         }
-        return "\n".join(f"{name + ':':<19}{value}" for name, value in lines.items())
+        return "\n".join(f"{name + ':':<19}{value}" for name, value in lines.items() if value)
 
 
 def usable(memory: float) -> float:
@@ -138,7 +140,9 @@ def _plan(demand: Demand, resources: Resources, width: int, depth: int) -> Plan:
         memory_per_worker=_memory(demand, resources.threads, depth, width),
         memory_budget=resources.memory,
         bytes_read=int(demand.targets * read),
-        bytes_written=result + demand.cost.shared_bytes if demand.stored else 0,
+        bytes_written=result + demand.cost.shared_bytes + demand.cost.design_bytes
+        if demand.stored
+        else 0,
         result_bytes=result,
     )
 

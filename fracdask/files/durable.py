@@ -12,6 +12,7 @@ from uuid import uuid4
 import numpy as np
 
 from fracdask.numerics.arrays import Array
+from fracdask.numerics.factor.pieces import borrowed
 
 PARTIAL = ".partial"
 DIRECT_BYTES = 2**21
@@ -26,8 +27,8 @@ def write_durably(path: Path, parts: Sequence[bytes | memoryview], exclusive: bo
     try:
         with file:  # Windows cannot remove an open file, and NFS may fail only on closing
             for part in parts:
-                data = np.frombuffer(part, np.uint8)
-                _write_all(file, data if file.tell() else _write_past_cache(file, data))
+                with borrowed(np.frombuffer(part, np.uint8)) as data:
+                    _write_all(file, data if file.tell() else _write_past_cache(file, data))
             os.fsync(file.fileno())
         os.replace(draft, path)
     except OSError:

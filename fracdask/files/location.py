@@ -37,6 +37,8 @@ ONE_CONNECTION = (*SSH, "ftp")
 # No Zarr array or group has all three.
 ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
+MAPPED_BYTES = 2**26
+
 
 @cache
 def _requests(process: int) -> ThreadPoolExecutor:
@@ -174,6 +176,13 @@ class Location:
             if self._readable_mark in (None, key):
                 raise
             return None
+
+    def mapped(self, key: str) -> Array | None:
+        """As `read`, but a large local file is used where it lies."""
+        path = Path((self / key).url)
+        if not (self.is_local and path.is_file() and path.stat().st_size > MAPPED_BYTES):
+            return self.read(key)
+        return self.attempt(lambda *_: np.asarray(np.memmap(path, np.uint8, "r")), key)
 
     def _fetch(self, filesystem: Any, path: str, start: int | None, end: int | None) -> Array:
         if self.is_local:

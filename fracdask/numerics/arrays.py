@@ -93,3 +93,11 @@ class Workspace:
 
     def product(self, name: str, left: Array, right: Array) -> Array:
         return np.matmul(left, right, out=self(name, (len(left), right.shape[1]), right.dtype))
+
+
+def select_rows(values: Array, rows: Array, work: Workspace) -> Array:
+    """Along the last axis but one. It is a view if they lie together."""
+    if len(rows) and (np.diff(rows) == 1).all():
+        return values[..., rows[0] : rows[-1] + 1, :]
+    out = work("rows", (*values.shape[:-2], len(rows), values.shape[-1]), values.dtype)
+    return np.take(values, rows, axis=-2, out=out, mode="clip")

@@ -11,8 +11,10 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array, column_lengths, ratio
 from fracdask.numerics.cv.leave_one_out import slack
+from fracdask.numerics.factor.confounds import penalty_scales, remove_confounds
 from fracdask.numerics.factor.constraints import free_directions
-from fracdask.numerics.factor.factors import Factors, Problem, penalty_scales, remove_confounds
+from fracdask.numerics.factor.factors import Factors
+from fracdask.numerics.factor.problem import Problem
 
 NULL_SHARE = 1e-6
 

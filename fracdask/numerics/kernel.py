@@ -10,7 +10,9 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, for_blas
 from fracdask.numerics.centre import Centred, centre, remove
-from fracdask.numerics.factor.factors import Factors, Problem
+from fracdask.numerics.factor.factors import Factors
+from fracdask.numerics.factor.memory import Footprint
+from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.ridge.fractions import length_shares
 
 if TYPE_CHECKING:
@@ -24,9 +26,20 @@ class Cost(NamedTuple):
     work_bytes: int = 0  # scratch for each target of a tile
     flops: float = 0  # for each target
     tile: int = 0  # targets that are worked on at once
+    design_bytes: int = 0  # of a design that is used where it lies
 
     def plus(self, other: "Cost") -> "Cost":
         return Cost._make(ours + theirs for ours, theirs in zip(self, other, strict=True))
+
+
+class Workload(NamedTuple):
+    """What the best way to cross-validate depends on, besides the design and the splits."""
+
+    targets: int = 1
+    dtype: str = "float64"  # of the results
+
+
+ONE_TARGET = Workload()
 
 
 class Projected(NamedTuple):
@@ -59,8 +72,25 @@ class Kernel(ABC):
     def of(cls, problem: Problem, factors: Factors, precision: float) -> Self: ...
 
     @abstractmethod
-    def validation(self, problem: Problem, splits: "Sequence[Split]", scoring: str) -> "Validation":
+    def validation(
+        self,
+        problem: Problem,
+        splits: "Sequence[Split]",
+        scoring: str,
+        workload: Workload = ONE_TARGET,
+    ) -> "Validation":
         """Factor what it needs to score these splits."""
+
+    @classmethod
+    @abstractmethod
+    def footprint(
+        cls, problem: Problem, splits: "Sequence[Split]", workload: Workload
+    ) -> Footprint:
+        """The memory that making it and its folds will take."""
+
+    def without_coefficients(self) -> Self:
+        """Less whatever only `coefficients` needs."""
+        return self
 
     @property
     @abstractmethod

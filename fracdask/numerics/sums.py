@@ -13,7 +13,7 @@ import numpy as np
 from fracdask.numerics.arrays import Array, column_lengths
 from fracdask.numerics.blas import map_on_cores
 from fracdask.numerics.cv.folds import Split
-from fracdask.numerics.factor.factors import Problem
+from fracdask.numerics.factor.problem import Problem
 
 DESIGN_BYTES_AT_ONCE = 2**23
 # Below this share of the strongest, a group's direction holds only the rounding of the sums.

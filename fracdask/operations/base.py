@@ -51,6 +51,11 @@ class Operation(ABC):
         """Whether this pass is made for its tally, so that its outputs are not kept."""
         return False
 
+    @property
+    def folds_made(self) -> str:
+        """How, for the plan."""
+        return getattr(getattr(self, "validation", None), "name", "")  # MERGE
+
     def constants(self) -> dict[str, tuple[tuple[str, ...], Array]]:
         """Variables of the result that are the same for all targets."""
         return {}

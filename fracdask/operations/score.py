@@ -9,7 +9,8 @@ import numpy as np
 
 from fracdask.numerics.arrays import EPS64, Array, Workspace, column_lengths, ratio
 from fracdask.numerics.centre import centre
-from fracdask.numerics.factor.factors import Problem, remove_confounds
+from fracdask.numerics.factor.confounds import remove_confounds
+from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.kernel import Cost
 from fracdask.operations.base import Outputs
 from fracdask.operations.fitted_model import ApplyModel

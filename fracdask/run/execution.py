@@ -23,11 +23,13 @@ from fracdask.engine.tasks import NonFiniteTargetError
 from fracdask.engine.workers import check_memory, connected, parse_memory, resources_of, runner_for
 from fracdask.errors import FracdaskWarning, InputError, PassingError, ResourceError, StoreError
 from fracdask.files.location import Location
+from fracdask.numerics.factor.workers import factoring_with
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import OUTCOMES, Status, attributes_of
 from fracdask.options import RunKeywords, RunOptions
 from fracdask.result.open import open_result, presented
 from fracdask.run.budget import Budget
+from fracdask.run.factoring import mapper_for
 from fracdask.run.graphs import as_graph, is_entangled, persisted, shared_once
 from fracdask.run.inputs import Inputs, absent_note, check_visible
 from fracdask.run.job import Job, Samples, non_finite_target
@@ -55,7 +57,7 @@ def run_job(job: Job, *, only_plan: bool = False, **given: Unpack[RunKeywords]) 
         # A dry run may be given the resources of a cluster that has not been started.
         is_unstarted = isinstance(run.client, Resources)
         client = run.client if is_unstarted else stack.enter_context(connected(run.client))
-        execution = Execution(job, run, client)
+        execution = Execution(job, run, client, only_plan)
         if only_plan:
             raise Planned(execution.plan)
         if run.compute:
@@ -66,8 +68,8 @@ def run_job(job: Job, *, only_plan: bool = False, **given: Unpack[RunKeywords]) 
 class Execution:
     """A job that has passed every check, and has changed nothing yet."""
 
-    def __init__(self, job: Job, run: RunOptions, client: Any) -> None:
-        self.job, self.run, self.client = job, run, client
+    def __init__(self, job: Job, run: RunOptions, client: Any, only_plan: bool) -> None:
+        self.job, self.run, self.client, self.only_plan = job, run, client, only_plan
         self.resources = resources_of(client, parse_memory(run.memory))
         self.out = None if run.out is None else Location(run.out, run.storage_options)
         self.store = None
@@ -89,7 +91,9 @@ class Execution:
             self._check_space()
 
     def _build(self, samples: Samples) -> Operation:
-        with self.budget.spent_on(self.job.footprint(samples), len(samples.splits)):
+        footprint, design = self.job.footprint(samples), samples.problem.matrix.nbytes
+        mapper = mapper_for(self.client, self.resources, design, self.only_plan)
+        with self.budget.spent_on(footprint, len(samples.splits)), factoring_with(mapper):
             return self.job.build(samples)
 
     def _first_route(self) -> Direct | None:
@@ -137,11 +141,17 @@ class Execution:
             self.operation.cost,
             stored=store is not None,
             remote_store=self.out is not None and not self.out.is_local,
-            held_bytes=self.budget.held + (0 if route is None else route.held),
+            held_bytes=self.budget.held + self._design_copies + (route.held if route else 0),
         )
         width = store.resumed.block_width if store and store.resumed else None
-        plan = make_plan(demand, self.resources, width)
+        plan = replace(make_plan(demand, self.resources, width), folds=self.operation.folds_made)
         return plan if route is None else route.adjusted(plan)
+
+    @property
+    def _design_copies(self) -> int:
+        """The bytes of a wide design that each worker holds. One in a local store is mapped."""
+        is_sent = self.resources.on_cluster if self.out is None else not self.out.is_local
+        return self.operation.cost.design_bytes if is_sent else 0
 
     def _readers(self, targets: Any) -> list[Reader]:
         if self.route is None:

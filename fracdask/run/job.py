@@ -16,8 +16,8 @@ from fracdask.errors import InputError
 from fracdask.files.location import Location
 from fracdask.numerics.arrays import result_dtype
 from fracdask.numerics.cv.folds import Split
-from fracdask.numerics.factor.factors import Problem
-from fracdask.numerics.factor.memory import Footprint, factoring_footprint
+from fracdask.numerics.factor.memory import Footprint
+from fracdask.numerics.factor.problem import Problem
 from fracdask.operations.base import Operation
 from fracdask.store.layout import FORMAT_VERSION, labelled
 from fracdask.targets.align import Aligned
@@ -49,18 +49,12 @@ class Job:
     named: bool = False  # whether paths identify all inputs
     design_bytes: int = 0  # of our own copy
     describe: Callable[[Any], Mapping[str, Any]] = field(default=lambda operation: {})
+    footprint: Callable[[Samples], Footprint] = field(default=lambda samples: Footprint())
     smaller: str = 'Use keep="compact" or "scores"'
 
     @property
     def targets(self) -> int:
         return len(self.coords["target"].values)
-
-    def footprint(self, samples: Samples) -> Footprint:
-        if self.aligned is None:  # nothing is factored
-            return Footprint()
-        is_lasso = self.attrs.get("penalty") == "lasso"
-        rows, columns = samples.problem.matrix.shape
-        return factoring_footprint(rows, columns, samples.splits, is_lasso)
 
     @property
     def graphs(self) -> list[Any]:

@@ -10,11 +10,13 @@ import numpy as np
 from fracdask.digests import digest
 from fracdask.files.location import Location
 from fracdask.numerics.arrays import Array
+from fracdask.numerics.factor.pieces import spans
 from fracdask.operations.base import Operation
 
 OUTLINE, ARRAYS = "_fracdask/operation.json", "_fracdask/operation.bin"
 TRUSTED_MODULES = ("fracdask.numerics.", "fracdask.operations.")
 ALIGNMENT = 64
+PART_BYTES = 2**25
 
 
 def save_operation(location: Location, operation: Operation, reusable_by: str | None) -> None:
@@ -33,7 +35,8 @@ def save_operation(location: Location, operation: Operation, reusable_by: str | 
                 "offset": offset,
                 "order": order,
             }
-            parts.extend([raw, np.zeros(-raw.size % ALIGNMENT, np.uint8)])
+            parts.extend(raw[span] for span in spans(raw.size, PART_BYTES))
+            parts.append(np.zeros(-raw.size % ALIGNMENT, np.uint8))
             offset += raw.size + parts[-1].size
             return {"array": place}
         if is_dataclass(value):
@@ -51,7 +54,7 @@ def save_operation(location: Location, operation: Operation, reusable_by: str | 
 def load_operation(location: Location, resuming: str | None = None) -> Operation | None:
     """None if it is absent or damaged, or is not for the job that is `resuming`."""
     text = location.read(OUTLINE)
-    data = None if text is None else location.read(ARRAYS)
+    data = None if text is None else location.mapped(ARRAYS)
     if text is None or data is None:
         return None
 
@@ -64,7 +67,9 @@ def load_operation(location: Location, resuming: str | None = None) -> Operation
             if np.dtype(node["array"]["dtype"]).kind not in "biuf":
                 raise ValueError(node)
             array = np.ndarray(buffer=data, **node["array"])
-            return array if array.flags.writeable else array.copy("K")
+            # Compiled loops take no read-only arrays, but only products use the large ones.
+            is_usable = array.flags.writeable or array.nbytes > PART_BYTES
+            return array if is_usable else array.copy("K")
         trusted = node["module"].startswith(TRUSTED_MODULES)
         kind = getattr(import_module(node["module"]), node["class"]) if trusted else None
         if not (isinstance(kind, type) and is_dataclass(kind)):

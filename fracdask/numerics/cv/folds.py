@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, column_lengths
+from fracdask.numerics.factor.confounds import Confounds
 from fracdask.numerics.factor.decomposition import decompose
-from fracdask.numerics.factor.factors import Confounds, Problem, Rows
+from fracdask.numerics.factor.problem import Problem, Rows
 from fracdask.numerics.kernel import Projected
 
 Split = tuple[Array, Array]
@@ -74,9 +75,8 @@ class Moments(NamedTuple):
     covariance: Array
     mean: Array
 
-    def error(self, evidence: Evidence) -> Array:
-        about_mean = evidence.spread - 2 * self.covariance + self.variance
-        return about_mean + (evidence.offset - self.mean) ** 2
+    def error(self, spread: Array, offset: Array) -> Array:
+        return spread - 2 * self.covariance + self.variance + (offset - self.mean) ** 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +102,7 @@ class Fold(ABC):
     def moments(self, evidence: Evidence, alphas: Array, work: Workspace) -> Moments: ...
 
     def errors(self, evidence: Evidence, alphas: Array, work: Workspace) -> Array:
-        return self.moments(evidence, alphas, work).error(evidence)
+        return self.moments(evidence, alphas, work).error(evidence.spread, evidence.offset)
 
 
 def _without_wild(confounds: Confounds, tested: Rows) -> Confounds:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from fracdask.numerics.arrays import Array, Workspace, in_type
+from fracdask.numerics.arrays import Array, Workspace, in_type, select_rows
 from fracdask.numerics.centre import Centred, remove
 from fracdask.numerics.cv.folds import Evidence, Fold
 from fracdask.numerics.cv.scores import Candidates, FoldScores, Scored, Validation, Validator
@@ -16,6 +16,8 @@ class KFold(Validation):
     folds: tuple[Fold, ...]
     scoring: str
     solver_cost: tuple[int, int, int, float] = (0, 0, 0, 0)  # of all folds, beyond their products
+
+    name = "each factored on its own"
 
     def suits_float32(self, kernel: Kernel) -> bool:
         return all(fold.suits_float32 for fold in self.folds)
@@ -39,17 +41,14 @@ class KFold(Validation):
         return own.plus(Cost(*self.solver_cost))
 
 
-def _select(values: Array, rows: Array, work: Workspace) -> Array:
-    if len(rows) and (np.diff(rows) == 1).all():
-        return values[rows[0] : rows[-1] + 1]
-    out = work("rows", (len(rows), values.shape[1]), values.dtype)
-    return np.take(values, rows, axis=0, out=out, mode="clip")
-
-
 class _Validator:
     def __init__(self, kernel: Kernel, validation: KFold) -> None:
         self.kernel, self.scoring = kernel, validation.scoring
-        self.folds = [in_type(fold, kernel.dtype) for fold in validation.folds]
+        # A fold that is kept in float32 is widened only while it is used.
+        self.folds = [
+            fold if fold.projector.dtype == np.float32 else in_type(fold, kernel.dtype)
+            for fold in validation.folds
+        ]
         summed = {k: fold.rows for k, fold in enumerate(self.folds) if fold.from_sums}
         self.uses_sums, self.is_partition = bool(summed), False
         if summed:
@@ -72,17 +71,20 @@ class _Validator:
 
         scores = FoldScores(self.kernel, centred, self.scoring, len(self.folds), alphas, work)
         for k, fold in enumerate(self.folds):
+            if fold.projector.dtype != values.dtype:
+                fold = in_type(fold, values.dtype)
             if fold.from_sums:
                 assert total is not None
                 sums = kept[k] if kept else self._left_out_sums(k, values, "sums", work)
                 source = np.subtract(total, sums, out=sums)
             else:
-                source = _select(values, fold.rows, work)
+                source = select_rows(values, fold.rows, work)
             trained = work.product("trained", fold.projector, source)
             evidence = _evidence(fold, trained, projected, work)
             if self.scoring == "correlation":
                 moments = fold.moments(evidence, alphas, work)
-                scores.add(fold.test_weight, moments.error(evidence), evidence.spread, moments)
+                error = moments.error(evidence.spread, evidence.offset)
+                scores.add(fold.test_weight, error, evidence.spread, moments)
             else:
                 scores.add(fold.test_weight, fold.errors(evidence, alphas, work), evidence.spread)
         return Scored(projected, alphas, scores.result())
@@ -99,12 +101,14 @@ class _Validator:
         return total, kept
 
     def _left_out_sums(self, k: int, values: Array, name: str, work: Workspace) -> Array:
-        return work.product(name, self.left_out_bases[k], _select(values, self.folds[k].rows, work))
+        return work.product(
+            name, self.left_out_bases[k], select_rows(values, self.folds[k].rows, work)
+        )
 
 
 def _evidence(fold: Fold, trained: Array, projected: Projected, work: Workspace) -> Evidence:
     confounds = len(trained) - len(fold.test_basis)
-    tested = _select(projected.centred.values, fold.test, work)
+    tested = select_rows(projected.centred.values, fold.test, work)
     estimates = np.vstack([trained[:confounds], fold.test_probes @ tested])
     actual = work("actual", tested.shape, tested.dtype)
     spread = remove(tested, fold.test_confounds, estimates, actual, work)

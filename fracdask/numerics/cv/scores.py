@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -41,6 +41,8 @@ class Validator(Protocol):
 
 class Validation(ABC):
     """A dataclass of arrays and plain values, which can be stored and sent to workers."""
+
+    name: ClassVar[str] = "in closed form"  # for the plan
 
     @abstractmethod
     def suits_float32(self, kernel: Kernel) -> bool: ...

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import Array, column_lengths
+from fracdask.numerics.factor.gram import is_above_rounding, is_rounding, spectrum_of
 from fracdask.numerics.factor.memory import require_spare
 
-# The Gram matrix loses eps × this ratio of its eigenvalues: about 1e-10.
-GRAM_CONDITION_LIMIT = 1e6
 # Past this ratio of column lengths an ordinary SVD blurs the small singular values.
 GRADING_LIMIT = 1e5
 
@@ -26,7 +25,8 @@ def decompose(matrix: Array, lengths: Array, cutoff: float, *, gram: bool = True
     out, and more if it came in a narrow type. With `gram=False` the left vectors are always
     given, orthonormal to rounding.
     """
-    live = column_lengths(matrix) > cutoff * lengths
+    sizes = column_lengths(matrix)
+    live = sizes > cutoff * lengths
     if not live.any():
         return Decomposition(np.zeros((len(matrix), 0)), np.zeros(0), np.zeros((len(live), 0)))
     if not live.all():
@@ -34,36 +34,33 @@ def decompose(matrix: Array, lengths: Array, cutoff: float, *, gram: bool = True
         right = np.zeros((len(live), len(values)))
         right[live] = live_right
         return Decomposition(left, values, right)
-    return (gram and _through_gram(matrix, lengths, cutoff)) or _through_svd(
-        matrix, lengths, cutoff
-    )
+    found = _through_gram(matrix, sizes, lengths, cutoff) if gram else None
+    return found or _through_svd(matrix, sizes, lengths, cutoff)
 
 
-def _through_gram(matrix: Array, lengths: Array, cutoff: float) -> Decomposition | None:
-    """Several times faster than the SVD. None unless its own result shows it to be accurate."""
+def _through_gram(
+    matrix: Array, sizes: Array, lengths: Array, cutoff: float
+) -> Decomposition | None:
+    """None unless its own result shows it to be accurate."""
     tall = matrix.shape[0] >= matrix.shape[1]
-    eigenvalues, vectors = np.linalg.eigh(matrix.T @ matrix if tall else matrix @ matrix.T)
-    dropped = int(np.searchsorted(eigenvalues, eigenvalues[-1] / GRAM_CONDITION_LIMIT))
-    values = np.sqrt(eigenvalues[dropped:][::-1])
-    longest = lengths.max()
-    if values[-1] <= cutoff * longest * np.sqrt(len(lengths)):
+    half = matrix if tall else matrix.T
+    values, kept, null = spectrum_of(half.T @ half, lambda vectors: half.T @ (half @ vectors))
+    if not is_above_rounding(values, sizes, lengths, cutoff):
         return None
-    if dropped:
+    if null.size:
         # Tiny eigenvalues say nothing, so measure their directions on the matrix itself.
-        null = vectors[:, :dropped]
         if tall:
             rest = matrix @ (np.linalg.qr(null * lengths[:, None])[0] / lengths[:, None])
         else:
             rest = (matrix.T @ null) / lengths[:, None]
-        if column_lengths(rest).max() > cutoff * max(1.0, values[0] / longest):
+        if not is_rounding(column_lengths(rest), values, lengths, cutoff):
             return None
-    kept = np.ascontiguousarray(vectors[:, dropped:][:, ::-1])
     if tall:
         return Decomposition(None, values, kept)
     return Decomposition(kept, values, ((kept / values).T @ matrix).T)
 
 
-def _through_svd(matrix: Array, lengths: Array, cutoff: float) -> Decomposition:
+def _through_svd(matrix: Array, sizes: Array, lengths: Array, cutoff: float) -> Decomposition:
     """Decide the rank on columns of equal rounding, then decompose the rest in its own units."""
     require_spare(3 * matrix.nbytes, "Factoring this ill-conditioned design")
     # QR errs in each column only by that column's own rounding.
@@ -73,7 +70,6 @@ def _through_svd(matrix: Array, lengths: Array, cutoff: float) -> Decomposition:
     rank = int(np.count_nonzero(scaled > noise))
     if rank < len(core):
         frame, core = frame @ turn[:, :rank], turn[:, :rank].T @ core
-    sizes = column_lengths(matrix)
     if rank and sizes.max() > GRADING_LIMIT * sizes.min():
         from fracdask.numerics.factor.graded import graded_svd
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fracdask.errors import ResourceError
 from fracdask.numerics.arrays import Array
+from fracdask.numerics.factor.pieces import piece_values
 
 _spare: ContextVar[float] = ContextVar("spare", default=math.inf)
 
@@ -18,18 +19,28 @@ class Footprint(NamedTuple):
     kept: int = 0
     passing: int = 0  # while it is made, with one fold at a time
 
+    def then(self, other: "Footprint") -> "Footprint":
+        return Footprint(self.kept + other.kept, max(self.passing, other.passing))
 
-def factoring_footprint(
-    samples: int, columns: int, splits: Sequence[tuple[Array, Array]] = (), lasso: bool = False
+
+def design_footprint(shape: tuple[int, ...], in_pieces: bool = False) -> Footprint:
+    (samples, columns), rank = shape, min(shape)
+    if in_pieces:
+        piece = piece_values(samples)
+        return Footprint(8 * (samples**2 + 8 * columns), 8 * 4 * (samples**2 + piece))
+    return Footprint(8 * rank * (samples + columns), 8 * (samples * columns + 4 * rank**2))
+
+
+def folds_footprint(
+    shape: tuple[int, ...], splits: Sequence[tuple[Array, Array]], from_sums: bool = True
 ) -> Footprint:
-    rank = min(samples, columns)
-    system = (columns + samples) * columns if lasso else 0
-    kept = rank * (samples + columns) + system
-    passing = (2 if splits or lasso else 1) * samples * columns + 4 * rank**2 + 2 * system
+    """Of folds that are each factored."""
+    (samples, columns), rank = shape, min(shape)
+    kept, passing = 0, 2 * samples * columns + 4 * rank**2
     for train, test in splits:
         own = min(rank, len(train))
-        from_sums = not lasso and rank + len(test) // 2 < len(train)
-        kept += own * ((rank if from_sums else len(train)) + len(test) + own) + system
+        is_summed = from_sums and rank + len(test) // 2 < len(train)
+        kept += own * ((rank if is_summed else len(train)) + len(test) + own)
         passing = max(passing, fold_values(len(train), len(test), columns))
     return Footprint(8 * kept, 8 * passing)
 

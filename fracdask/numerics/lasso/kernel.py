@@ -13,8 +13,11 @@ from fracdask.numerics.centre import Centred
 from fracdask.numerics.cv.folds import Evidence, Fold, Moments, Split, Tested
 from fracdask.numerics.cv.k_fold import KFold
 from fracdask.numerics.cv.scores import Validation
-from fracdask.numerics.factor.factors import Factors, Problem, remove_confounds
-from fracdask.numerics.kernel import Cost, Kernel, Projected, Summary
+from fracdask.numerics.factor.confounds import remove_confounds
+from fracdask.numerics.factor.factors import Factors
+from fracdask.numerics.factor.memory import Footprint, design_footprint, folds_footprint
+from fracdask.numerics.factor.problem import Problem
+from fracdask.numerics.kernel import ONE_TARGET, Cost, Kernel, Projected, Summary, Workload
 from fracdask.numerics.lasso.system import LassoSystem
 
 # The whole path, as shares of the alpha at which the first coefficient leaves zero.
@@ -71,18 +74,32 @@ class LassoKernel(Kernel):
     def of(cls, problem: Problem, factors: Factors, precision: float) -> Self:
         return cls(factors, precision, LassoSystem.of(problem, *remove_confounds(problem)[2:]))
 
-    def validation(self, problem: Problem, splits: Sequence[Split], scoring: str) -> Validation:
+    def validation(
+        self,
+        problem: Problem,
+        splits: Sequence[Split],
+        scoring: str,
+        workload: Workload = ONE_TARGET,
+    ) -> Validation:
         folds = tuple(map_on_cores(partial(LassoFold.of, problem), splits))
         each = self._solver_cost(2 * len(PATH))
         cost = len(folds) * each.shared_bytes, 0, each.work_bytes, len(folds) * each.flops
         return KFold(folds, scoring, cost)
+
+    @classmethod
+    def footprint(cls, problem: Problem, splits: Sequence[Split], workload: Workload) -> Footprint:
+        samples, columns = problem.matrix.shape
+        folds = folds_footprint((samples, columns), splits, from_sums=False)
+        kept, passing = design_footprint((samples, columns)).then(folds)
+        system = 8 * (columns + samples) * columns
+        return Footprint(kept + (1 + len(splits)) * system, passing + 2 * system)
 
     @property
     def suits_float32(self) -> bool:
         return False
 
     def cost(self, levels: int, solutions: int) -> Cost:
-        factors = Cost(shared_bytes=self.factors.coef_map.nbytes)
+        factors = Cost(shared_bytes=8 * len(self.factors.rates) * self.factors.columns)
         return self._solver_cost(levels).plus(self.projection_cost(levels)).plus(factors)
 
     def _solver_cost(self, levels: int) -> Cost:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fracdask.numerics.arrays import Array, column_lengths
+from fracdask.numerics.factor.confounds import penalty_scales
 from fracdask.numerics.factor.constraints import null_space
-from fracdask.numerics.factor.factors import Problem, penalty_scales
+from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.lasso.active_set import solve_paths
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fracdask.numerics.arrays import Array, Workspace, compiled, for_blas
+from fracdask.numerics.ridge.dual_image import DualImage
 from fracdask.numerics.ridge.filters import gains_by_target, shrink
 from fracdask.numerics.ridge.skeleton import skeleton
 
@@ -17,9 +18,11 @@ SKELETON_MIN_RANK = 40
 class Expansion:
     """Computes (coordinates / (1 + alpha × rates)) @ image for `count` alphas a target."""
 
-    def __init__(self, rates: Array, image: Array, count: int, dtype: DTypeLike) -> None:
+    def __init__(
+        self, rates: Array, image: Array | DualImage, count: int, dtype: DTypeLike
+    ) -> None:
         self.rates = rates.astype(dtype)
-        self.image = for_blas(image, dtype)
+        self.image = image if isinstance(image, DualImage) else for_blas(image, dtype)
         rank = len(rates)
         affordable = int(count * rank / (rank + MIXING_COST * count + 1))
         self.skeleton = skeleton(rates, dtype, affordable) if rank >= SKELETON_MIN_RANK else None
@@ -34,15 +37,23 @@ class Expansion:
                 levels = alphas[first : first + group]
                 shrunk = work("shrunk", (len(levels), rank, targets), dtype)
                 shrink(self.rates, coordinates, levels, shrunk)
-                np.matmul(shrunk.transpose(0, 2, 1), self.image, out=out[first : first + group])
+                self._product(shrunk.transpose(0, 2, 1), out[first : first + group], work)
             return
         nodes, weights = self.skeleton
         weighted = work("shrunk", (targets, len(nodes), rank), dtype)
         _split_by_node(coordinates, weights, weighted)
-        parts = work.product("parts", weighted.reshape(-1, rank), self.image)
+        parts = work("parts", (1, targets * len(nodes), out.shape[2]), dtype)
+        self._product(weighted.reshape(1, -1, rank), parts, work)
         gains = work("gains", (targets, len(alphas), len(nodes)), dtype)
         gains_by_target(nodes, alphas, gains)
         np.matmul(gains, parts.reshape(targets, len(nodes), -1), out=out.transpose(1, 0, 2))
+
+    def _product(self, rows: Array, out: Array, work: Workspace) -> None:
+        if isinstance(self.image, DualImage):
+            for own, place in zip(rows, out, strict=True):
+                self.image.product(own, place, work)
+        else:
+            np.matmul(rows, self.image, out=out)
 
 
 @compiled

@@ -1,17 +1,17 @@
 """Ridge folds that are each factored, and then cost only their rank for each alpha."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from fracdask.numerics.arrays import Array, Workspace, column_lengths, compiled
-from fracdask.numerics.blas import map_on_cores
+from fracdask.numerics.arrays import Array, Workspace, column_lengths, compiled, in_type
 from fracdask.numerics.cv.folds import Evidence, Fold, Moments, Split, Tested
-from fracdask.numerics.factor.factors import FLOAT32_CONDITION_LIMIT, Factors, Problem, Rows, factor
-from fracdask.numerics.factor.memory import fold_values, spare_bytes
+from fracdask.numerics.factor.factors import FLOAT32_CONDITION_LIMIT, Factors, factor
+from fracdask.numerics.factor.memory import fold_values
+from fracdask.numerics.factor.problem import Problem, Rows
+from fracdask.numerics.factor.workers import map_folds
 from fracdask.numerics.ridge.filters import gain, quadratic_sums
 from fracdask.numerics.ridge.fractions import alphas_for, length_shares
 
@@ -22,6 +22,8 @@ MAGNIFICATION_LIMIT = 100
 # Past this, the fold's basis is too far from the full data's to be derived from it.
 DERIVED_BASIS_LIMIT = 30
 FLOAT32_LEVERAGE_LIMIT = 100
+# Folds of a higher rank are kept only in the working precision.
+LARGE_RANK = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,19 +79,18 @@ class RidgeFold(Fold):
 
 
 def ridge_folds(
-    problem: Problem, factors: Factors, splits: Sequence[Split], scoring: str
+    problem: Problem, factors: Factors, splits: Sequence[Split], scoring: str, dtype: str
 ) -> tuple[RidgeFold, ...]:
     (samples, columns), rank, sums = problem.matrix.shape, len(factors.rates), None
     # With `tol`, the full data's basis leaves out directions that a fold may keep.
     if problem.tol is None and any(_cheaper_from_sums(train, samples, rank) for train, _ in splits):
         basis = factors.whole_basis()
         sums = Rows(*(basis @ part for part in problem.weighted()))
-    build = partial(_factor_fold, problem, factors.alpha_unit, sums, scoring == "correlation")
+    build = partial(
+        _factor_fold, problem, factors.alpha_unit, sums, scoring == "correlation", dtype
+    )
     each = max((fold_values(len(train), len(test), columns) for train, test in splits), default=0)
-    # Side by side, any of them may also prove to be ill-conditioned.
-    if 3 * 8 * each * (os.cpu_count() or 1) > spare_bytes():
-        return tuple(map(build, splits))
-    return tuple(map_on_cores(build, splits))
+    return tuple(map_folds(build, splits, 8 * each))
 
 
 def _cheaper_from_sums(train: Array, samples: int, rank: int) -> bool:
@@ -97,7 +98,7 @@ def _cheaper_from_sums(train: Array, samples: int, rank: int) -> bool:
 
 
 def _factor_fold(
-    problem: Problem, alpha_unit: float, sums: Rows | None, centred: bool, split: Split
+    problem: Problem, alpha_unit: float, sums: Rows | None, centred: bool, dtype: str, split: Split
 ) -> RidgeFold:
     fitted, rows, from_sums, projector = _train(problem, split[0], sums)
     tested = Tested.of(problem, fitted.confounds, split[1])
@@ -111,7 +112,7 @@ def _factor_fold(
     diagonal, share = products.diagonal().copy(), tested.weight / fitted.confounds.total_weight
     cross, pairs = _partial_fractions(products, rates, np.maximum(diagonal, share))
     largest = max(diagonal.max(initial=0), column_lengths(tested.confounds).max(initial=0) ** 2)
-    return RidgeFold(
+    fold = RidgeFold(
         **tested.fields(),
         rows=rows,
         from_sums=from_sums,
@@ -125,6 +126,7 @@ def _factor_fold(
         pair_products=2 * products[pairs[0], pairs[1]],
         leverage=float(largest / share),
     )
+    return in_type(fold, dtype) if len(rates) > LARGE_RANK and fold.suits_float32 else fold
 
 
 def _train(problem: Problem, train: Array, sums: Rows | None) -> tuple[Factors, Array, bool, Array]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,18 +11,26 @@ import numpy as np
 from fracdask.numerics.arrays import Array, Workspace, for_blas
 from fracdask.numerics.centre import Centred
 from fracdask.numerics.cv.folds import Split
-from fracdask.numerics.cv.k_fold import KFold
 from fracdask.numerics.cv.scores import Validation
-from fracdask.numerics.factor.factors import FLOAT32_CONDITION_LIMIT, Factors, Problem
-from fracdask.numerics.kernel import Cost, Kernel, Projected, Summary
+from fracdask.numerics.factor.dual import DualMap
+from fracdask.numerics.factor.factors import FLOAT32_CONDITION_LIMIT, Factors
+from fracdask.numerics.factor.memory import Footprint, design_footprint
+from fracdask.numerics.factor.pieces import piece_values
+from fracdask.numerics.factor.problem import Problem
+from fracdask.numerics.factor.wide import is_very_wide
+from fracdask.numerics.kernel import ONE_TARGET, Cost, Kernel, Projected, Summary, Workload
+from fracdask.numerics.ridge.dual_image import DualImage
 from fracdask.numerics.ridge.expansion import CACHED_BYTES, Expansion
 from fracdask.numerics.ridge.filters import summarise
-from fracdask.numerics.ridge.folds import ridge_folds
+from fracdask.numerics.ridge.folds import LARGE_RANK
 from fracdask.numerics.ridge.fractions import alphas_for, fractions_at
+from fracdask.numerics.ridge.methods import ridge_footprint, ridge_validation
 from fracdask.numerics.ridge.one_pass import rotate_in_one_pass
 from fracdask.numerics.ridge.sparse import rotate_sparse
 
 FLOAT32_LENGTH_ERROR = 5e-6
+# With many weak directions, a target's own noise along them outweighs rounding.
+LARGE_FLOAT32_CONDITION_LIMIT = 3e5
 # The whole path: from this share of the smallest eigenvalue to this multiple of the largest.
 PATH_ENDS = (1e-2, 1e3)
 PATH_STEPS_PER_DECADE, MOST_PATH_STEPS = 4, 80
@@ -38,22 +46,53 @@ class RidgeKernel(Kernel):
     def of(cls, problem: Problem, factors: Factors, precision: float) -> Self:
         return cls(factors, precision)
 
-    def validation(self, problem: Problem, splits: Sequence[Split], scoring: str) -> Validation:
-        return KFold(ridge_folds(problem, self.factors, splits, scoring), scoring)
+    def validation(
+        self,
+        problem: Problem,
+        splits: Sequence[Split],
+        scoring: str,
+        workload: Workload = ONE_TARGET,
+    ) -> Validation:
+        is_narrow = self.suits_float32 and scoring != "correlation"
+        dtype = workload.dtype if is_narrow else "float64"
+        return ridge_validation(problem, self.factors, splits, scoring, workload, dtype)
+
+    @classmethod
+    def footprint(cls, problem: Problem, splits: Sequence[Split], workload: Workload) -> Footprint:
+        own = design_footprint(problem.matrix.shape, is_very_wide(problem))
+        return own.then(ridge_footprint(problem, splits, workload)) if splits else own
+
+    def without_coefficients(self) -> Self:
+        to_coef = self.factors.to_coef
+        if not isinstance(to_coef, DualMap):
+            return self
+        bare = replace(to_coef, matrix=np.zeros((0, 0)))
+        return replace(self, factors=replace(self.factors, to_coef=bare))
 
     @property
     def suits_float32(self) -> bool:
-        return self.factors.condition_number <= FLOAT32_CONDITION_LIMIT
+        is_large = len(self.factors.rates) > LARGE_RANK
+        limit = LARGE_FLOAT32_CONDITION_LIMIT if is_large else FLOAT32_CONDITION_LIMIT
+        return self.factors.condition_number <= limit
 
     def cost(self, levels: int, solutions: int) -> Cost:
-        rank, regressors = self.factors.coef_map.shape
+        (rank, samples), columns = self.factors.basis.shape, self.factors.columns
+        to_coef, parts = self.factors.to_coef, 2 * columns if solutions > 1 else 0
         own = Cost(
-            shared_bytes=self.bytes_with_copy(self.factors.coef_map),
             thread_bytes=CACHED_BYTES,
-            work_bytes=solutions * (rank + 2 * regressors) * self.itemsize,
-            flops=2.0 * solutions * rank * regressors,
+            work_bytes=solutions * (rank + parts) * self.itemsize,
+            flops=2.0 * solutions * rank * columns,
         )
-        return own.plus(self.projection_cost(levels))
+        if isinstance(to_coef, DualMap):
+            held = Cost(
+                shared_bytes=4 * to_coef.means.nbytes,
+                thread_bytes=8 * piece_values(samples) if solutions else 0,
+                work_bytes=solutions * 6 * samples * self.itemsize,
+                design_bytes=to_coef.matrix.nbytes,
+            )
+        else:
+            held = Cost(shared_bytes=self.bytes_with_copy(to_coef))
+        return own.plus(held).plus(self.projection_cost(levels))
 
     def project(
         self, centred: Centred, work: Workspace, coordinates: Array | None = None
@@ -125,12 +164,15 @@ class RidgeKernel(Kernel):
         return {}
 
     @cached_property
-    def _coef_map(self) -> Array:
-        return for_blas(self.factors.coef_map, self.dtype)
+    def _coef_map(self) -> Array | DualImage:
+        to_coef = self.factors.to_coef
+        if isinstance(to_coef, DualMap):
+            return DualImage(self.factors, to_coef, self.basis)
+        return for_blas(to_coef, self.dtype)
 
     @cached_property
     def _offsets(self) -> Array:
-        return (self.factors.coef_map @ self.factors.confounds.matrix_means).astype(self.dtype)
+        return self.factors.at_means.astype(self.dtype)
 
     def summarise(self, projected: Projected, alphas: Array, work: Workspace) -> Summary:
         """The intercept is in float64."""

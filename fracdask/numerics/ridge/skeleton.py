@@ -10,7 +10,7 @@ from fracdask.numerics.arrays import Array
 
 # By item size: the relative error allowed in any filter value.
 TOLERANCES = {4: 1e-6, 8: 1e-10}
-# SciPy's elliptic functions switch to a rough formula for wider intervals.
+# A wider spectrum needs more nodes than it has solutions to save.
 WIDEST_RATIO = 1e8
 
 
@@ -27,20 +27,14 @@ def skeleton(rates: Array, dtype: DTypeLike, most: int) -> Skeleton | None:
     With nodes x_k and poles −s_k, the relative error in 1 / (x + s) is exactly the product of
     Π (x − x_k) / (x + s_k) and Π (s − s_k) / (s + x_k). Zolotarev's points minimise its maximum.
     """
-    from scipy.special import ellipj, ellipk
-
     positive = rates > 0
     spectrum = rates[positive]
     if not len(spectrum) or spectrum.max() > WIDEST_RATIO * spectrum.min():
         return None
-    parameter = 1 - spectrum.min() / spectrum.max()
-    period = ellipk(parameter)
-    decay = math.pi * ellipk(1 - parameter) / period
-    count = max(1, math.ceil(math.log(4 / TOLERANCES[np.dtype(dtype).itemsize]) / decay))
-    if count + (not positive.all()) > most:
+    tolerance = TOLERANCES[np.dtype(dtype).itemsize]
+    nodes, poles = zolotarev(spectrum.min(), spectrum.max(), tolerance)
+    if (count := len(nodes)) + (not positive.all()) > most:
         return None
-    sn, cn, dn, _ = ellipj((np.arange(count) + 0.5) * period / count, parameter)
-    nodes, poles = spectrum.max() * dn**2, spectrum.max() * (cn / sn) ** 2
 
     weights = np.zeros((count, len(rates)))
     for k, node in enumerate(nodes):
@@ -51,3 +45,18 @@ def skeleton(rates: Array, dtype: DTypeLike, most: int) -> Skeleton | None:
     if not positive.all():
         nodes, weights = np.append(nodes, 0), np.vstack([weights, ~positive])
     return Skeleton(nodes.astype(dtype), weights.astype(dtype))
+
+
+def zolotarev(lowest: float, highest: float, tolerance: float) -> tuple[Array, Array]:
+    """The points x_k in [lowest, highest] and s_k > 0 that interpolate 1 / (x + s) this well."""
+    from scipy.special import ellipj, ellipk, ellipkm1
+
+    narrowness = lowest / highest
+    period = ellipkm1(narrowness)
+    decay = math.pi * ellipk(narrowness) / period
+    count = max(1, math.ceil(math.log(4 / tolerance) / decay))
+    # SciPy's functions are rough in the second half of a long period, which mirrors the first.
+    sn, cn, dn, _ = ellipj((np.arange((count + 1) // 2) + 0.5) * period / count, 1 - narrowness)
+    upper = highest * np.array([dn, cn / sn]) ** 2
+    inside, outside = np.hstack([upper, lowest * highest / upper[:, : count // 2][:, ::-1]])
+    return inside, outside

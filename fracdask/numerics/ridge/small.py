@@ -3,7 +3,7 @@
 import numpy as np
 
 from fracdask.numerics.arrays import Array, compiled
-from fracdask.numerics.factor.decomposition import GRAM_CONDITION_LIMIT
+from fracdask.numerics.factor.gram import GRAM_CONDITION_LIMIT
 from fracdask.numerics.ridge.filters import shrink
 from fracdask.numerics.ridge.fractions import TOLERANCES, find_alphas, share_length
 

@@ -9,7 +9,8 @@ import numpy as np
 from fracdask.engine.plan import SLACK_BYTES, Plan, Resources, usable
 from fracdask.engine.protocols import Blocks, Reader
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.factor.factors import Problem, factor
+from fracdask.numerics.factor.factors import factor
+from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.sums import SummedDesign, group_samples, rows_at_once
 from fracdask.run.job import Samples
 from fracdask.run.routes.direct import SMALL_INPUT_BYTES, Direct, FirstPass

@@ -12,7 +12,7 @@ from fracdask.engine.overlap import patiently
 from fracdask.engine.protocols import Access, ReadLog, Report, Shipped, same
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.checksums import column_checksums
-from fracdask.numerics.factor.factors import Problem
+from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.sums import SummedDesign, Sums, sums_of
 from fracdask.run.routes.pieces import Pieces
 

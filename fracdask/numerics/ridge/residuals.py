@@ -1,0 +1,92 @@
+"""The whole design's residuals at all nodes, for the price of about three products.
+
+Within a narrow stretch of the spectrum, the filters of all nodes are mixes of a few.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fracdask.numerics.arrays import Array, Workspace
+from fracdask.numerics.factor.pieces import spans
+
+# Mixing one partial product costs as much as this many components in it, for each node.
+MIXING_COST = 6
+PARTS_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Components whose filters (node, component) are mix @ filters."""
+
+    first: int
+    stop: int
+    mix: Array  # (K, J)
+    filters: Array  # (J, components)
+
+    @classmethod
+    def of(cls, exact: Array, first: int, stop: int, tolerance: float) -> Self:
+        own = exact[:, first:stop]
+        sizes = own.min(axis=1, keepdims=True)
+        left, values, right = np.linalg.svd(own / sizes, full_matrices=False)
+        for rank in range(1, len(values) + 1):
+            mix = sizes * left[:, :rank] * values[:rank]
+            if np.abs(mix @ right[:rank] / own - 1).max() <= tolerance:
+                break
+        return cls(first, stop, mix, right[:rank].copy())
+
+    @property
+    def cost(self) -> int:
+        return len(self.filters) * (self.stop - self.first + MIXING_COST * len(self.mix))
+
+
+def stretches_of(rates: Array, first: int, alphas: Array, tolerance: float) -> tuple[Stretch, ...]:
+    """The cheapest cuts of the spectrum from `first` on, among edges even in its logarithm."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        exact = 1 / (1 + 1 / np.outer(alphas, rates))
+    even = np.geomspace(rates[first], rates[-1], 25)[1:-1]
+    edges = np.unique([first, *np.searchsorted(rates, even).clip(first), len(rates)]).tolist()
+    best: dict[int, tuple[Stretch, ...]] = {first: ()}
+    for index, stop in enumerate(edges[1:], 1):
+        ways = [(*best[at], Stretch.of(exact, at, stop, tolerance)) for at in edges[:index]]
+        best[stop] = min(ways, key=lambda way: sum(stretch.cost for stretch in way))
+    return best[len(rates)]
+
+
+def block_at_nodes(stretches: tuple[Stretch, ...], basis: Array) -> Array:
+    """(K, g, g): the map to the residuals among some rows, whose basis is (m, g).
+
+    It has the same small errors as `residuals_at_nodes`, so that together they are exact for a
+    slightly different penalty, and nothing is magnified.
+    """
+    size = basis.shape[1]
+    blocks = np.zeros((len(stretches[0].mix), size * size), like=basis)
+    for stretch in stretches:
+        own = basis[stretch.first : stretch.stop]
+        parts = own.T @ (stretch.filters[:, :, None] * own)
+        blocks += stretch.mix @ parts.reshape(len(parts), -1)
+    return blocks.reshape(-1, size, size)
+
+
+def residuals_at_nodes(
+    stretches: tuple[Stretch, ...], basis: Array, coordinates: Array, work: Workspace
+) -> Array:
+    """(K, n, t), of the part of the targets that lies along the basis."""
+    mix, dtype = np.hstack([stretch.mix for stretch in stretches]), coordinates.dtype
+    samples, targets = basis.shape[1], coordinates.shape[1]
+    filtered = []
+    for number, stretch in enumerate(stretches):
+        out = work(f"filtered {number}", (*stretch.filters.shape, targets), dtype)
+        own = coordinates[stretch.first : stretch.stop]
+        filtered.append(np.multiply(stretch.filters[:, :, None], own, out=out))
+    residuals = work("residuals", (len(mix), samples * targets), dtype)
+    for rows in spans(samples, PARTS_BYTES // (mix.shape[1] * targets * dtype.itemsize)):
+        parts, done = work("parts", (mix.shape[1], rows.stop - rows.start, targets), dtype), 0
+        for stretch, own in zip(stretches, filtered, strict=True):
+            left = basis[stretch.first : stretch.stop, rows].T
+            np.matmul(left, own, out=parts[done : done + len(own)])
+            done += len(own)
+        place = slice(rows.start * targets, rows.stop * targets)
+        np.matmul(mix, parts.reshape(done, -1), out=residuals[:, place])
+    return residuals.reshape(len(mix), samples, targets)
