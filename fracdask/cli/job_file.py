@@ -93,9 +93,9 @@ JobFile = _section(
 )
 
 
-def _validated(document: Any, origin: str, folder: Path | None = None) -> Any:
+def _validated(document: Any, origin: str, context: dict[str, Path] | None = None) -> Any:
     try:
-        return JobFile.model_validate(document, context=folder and {"folder": folder})
+        return JobFile.model_validate(document, context=context)
     except ValidationError as error:
         problems: dict[str, str] = {}
         for problem in error.errors():
@@ -135,4 +135,4 @@ def from_options(given: dict[str, Any]) -> Any:
 
 def load_job_file(path: Path) -> Any:
     """Relative paths in the file start from its own folder."""
-    return _validated(load_yaml(path), str(path), path.resolve().parent)
+    return _validated(load_yaml(path), str(path), {"folder": path.resolve().parent})

@@ -162,18 +162,11 @@ def export_variable(
     """Write one variable as a map or a table."""
     from fracdask.output.export import export
 
-    wanted = {
-        "fraction": fraction and _numbers(fraction),
-        "alpha": alpha and _numbers(alpha),
-        "regressor": regressor,
-    }
-    export(
-        result,
-        variable,
-        file,
-        overwrite=overwrite,
-        **{dim: labels for dim, labels in wanted.items() if labels},
-    )
+    levels = {"fraction": fraction, "alpha": alpha}
+    selection: dict[str, Any] = {dim: _numbers(text) for dim, text in levels.items() if text}
+    if regressor:
+        selection["regressor"] = regressor
+    export(result, variable, file, overwrite=overwrite, **selection)
 
 
 def _numbers(text: str) -> list[float]:

@@ -32,7 +32,7 @@ def run_job_file(job: Any, only_plan: bool) -> str:
     started = perf_counter()
     operation, arguments = _operation(job)
     _refuse_idle_options(job, operation)
-    targets = job.targets and _targets(job)
+    targets = _targets(job) if job.targets else None
     inputs = [own for own in (job.model.result, _design(job, targets), targets) if own is not None]
     arguments |= job.run.given(options.RunOptions)
     exports = Exports(job, targets.locations if targets else ())
@@ -79,10 +79,8 @@ def _refuse_idle_options(job: Any, operation: Callable[..., Any]) -> None:
     if job.model.sensitivity is not None:
         given |= job.model.sensitivity.given(*options.CONTRAST)
     for_design = {"predict": options.FOR_PREDICT, "score": options.FOR_SCORE}
-    useful = {
-        *for_design.get(name, design.given(*options.DESIGN)),
-        *signature(operation).parameters,
-    }
+    useful = set(signature(operation).parameters)
+    useful.update(for_design.get(name, design.given(*options.DESIGN)))
     if job.model.result is not None and design.formula == _stored_formula(job):
         useful.add("formula")
     by_run = design.given(options.SeriesOptions) or (job.targets and job.targets.zscore)
@@ -90,9 +88,8 @@ def _refuse_idle_options(job: Any, operation: Callable[..., Any]) -> None:
         useful.discard("runs")
     if design.formula is None:
         useful.discard("props")
-    defaults = {
-        own.name: own.default for g in (*options.DESIGN, *options.MODEL) for own in fields(g)
-    }
+    groups = (*options.DESIGN, *options.MODEL)
+    defaults = {own.name: own.default for group in groups for own in fields(group)}
     if idle := [key for key in given if key not in useful and given[key] != defaults.get(key)]:
         raise InputError(
             f"In this job of `{name}`, {a_few(idle)} would have no effect. Leave it out."

@@ -35,13 +35,12 @@ def _table(lines: Mapping[str, Any]) -> str:
 
 def _outcome(attrs: Mapping[str, Any]) -> dict[str, str]:
     counts = {status.name: attrs.get(f"count_{status.name}", 0) for status in OUTCOMES}
-    design = "rank" in attrs and (
-        f"{attrs['samples']:,} samples, rank {attrs['rank']:,}, "
-        f"condition number {attrs['condition_number']:.3g}"
-    )
+    design = ""
+    if "rank" in attrs:
+        design = "{samples:,} samples, rank {rank:,}, condition number {condition_number:.3g}"
     absent = attrs.get("absent_chunks")
     return {
-        "Design": design or "",
+        "Design": design.format_map(attrs),
         "Samples": _matching(attrs.get("matched_by")),
         "Folds": attrs.get("folds", ""),
         "Left out": attrs.get("totals_left_out", ""),
@@ -62,15 +61,10 @@ def closing_summary(
 ) -> str:
     blocks, reused = result.encoding["blocks"], result.encoding["reused_blocks"]
     done = f"{result.sizes['target']:,} targets in {seconds:.1f} s"
-    return _table(
-        {
-            "Done": done
-            + (f" ({reused:,} of {blocks:,} blocks were already there)" if reused else ""),
-            **_outcome(result.attrs),
-            "Result": result.encoding["source"],
-            "Exported": ", ".join(exported),
-        }
-    )
+    if reused:
+        done += f" ({reused:,} of {blocks:,} blocks were already there)"
+    written = {"Result": result.encoding["source"], "Exported": ", ".join(exported)}
+    return _table({"Done": done, **_outcome(result.attrs), **written})
 
 
 def describe_store(path: str) -> str:

@@ -79,10 +79,8 @@ def cv_penlmabc(
     response = parse(formula, list(table.frame.columns)).response
     if response is None:
         raise InputError('The formula needs a response, as in "y ~ age * sex".')
-    y, design = (
-        numeric_values(table.frame, response),
-        _design(formula, table, props, penalty, penalty_weights),
-    )
+    y = numeric_values(table.frame, response)
+    design = _design(formula, table, props, penalty, penalty_weights)
     if folds is None:
         if not isinstance(K, int | np.integer) or not 2 <= K <= len(y):
             raise InputError(f"K must be a number of folds from 2 to {len(y)}, not {K!r}.")
@@ -92,11 +90,8 @@ def cv_penlmabc(
     path = fit(design, y, **model).isel(target=0)
     scores = fit_cv(design, y, groups=folds, keep="scores", **model).isel(target=0)
 
-    lambdas, mse, se = (
-        path["alpha"].to_numpy(),
-        -scores["cv_score"].to_numpy(),
-        scores["cv_se"].to_numpy(),
-    )
+    lambdas = path["alpha"].to_numpy()
+    mse, se = -scores["cv_score"].to_numpy(), scores["cv_se"].to_numpy()
     best = int(np.argmax(np.where(mse == mse.min(), lambdas, -1)))
     within = int(np.argmax(np.where(mse <= mse[best] + se[best], lambdas, -1)))
     result = xr.Dataset(
@@ -131,29 +126,22 @@ def _design(formula: str, table: Any, props: Any, penalty: str, weights: Any) ->
     matrix.insert(0, "(Intercept)", 1.0)
     if weights is None:
         deviations = penalty_scales(problem, problem.penalty_weights)
-        weights = np.append(
-            0, np.where(deviations > 0, deviations, 1) ** (2 if penalty == "ridge" else 1)
-        )
+        power = 2 if penalty == "ridge" else 1
+        weights = np.append(0, np.where(deviations > 0, deviations, 1) ** power)
     design = Design(matrix.to_numpy(), intercept=False, penalty_weights=weights)
     design.regressors = matrix.columns
     if (own := problem.constraints) is not None:
         shares = own.matrix(problem.matrix, problem.weights).max(axis=0)
         members = np.pad(own.members, ((0, 0), (1, 0)))
-        fixed = Constraints(
-            members, np.append(-1, own.terms), np.arange(matrix.shape[1]), np.append(0, shares)
-        )
+        terms, indicators = np.append(-1, own.terms), np.arange(matrix.shape[1])
+        fixed = Constraints(members, terms, indicators, np.append(0, shares))
         design.problem = replace(design.problem, constraints=fixed)
     return design
 
 
 def _default_path(design: Design, y: Array, penalty: Any) -> Array:
-    ends = fit(
-        design,
-        y,
-        fractions=[1e-9 if penalty == "lasso" else 1e-3, 0.999],
-        penalty=penalty,
-        progress=False,
-    )
+    fractions = [1e-9 if penalty == "lasso" else 1e-3, 0.999]
+    ends = fit(design, y, fractions=fractions, penalty=penalty, progress=False)
     high, low = ends["alpha"].to_numpy()[:, 0]
     if not low > 0:
         raise InputError(

@@ -2,8 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,11 +21,11 @@ NO_PAGES_ARGUMENTS = ["--no-dashboard", "--dashboard-address", LOOPBACK_HTTP]
 NO_PAGES_PROLOGUE = ["export DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'"]
 
 
-@contextmanager
-def temporary_keys(shared_folder: str) -> Iterator[tuple[dict[str, Any], list[str]]]:
-    """Yield Dask's settings for this process, and the arguments of a worker on another host.
+def temporary_keys(shared_folder: str, stack: ExitStack) -> tuple[dict[str, Any], list[str]]:
+    """Dask's settings for this process, and the arguments of a worker on another host.
 
-    dask-jobqueue's own key files last until they are garbage, and it does not quote their paths.
+    The key files last as long as `stack`. dask-jobqueue's own last until they are garbage, and it
+    does not quote their paths.
     """
     keys = Security.temporary()
     settings = {
@@ -40,17 +39,16 @@ def temporary_keys(shared_folder: str) -> Iterator[tuple[dict[str, Any], list[st
     files = {"ca-file": keys.tls_ca_file, "cert": keys.tls_worker_cert, "key": keys.tls_worker_key}
     parent = Path(os.path.expandvars(shared_folder)).expanduser().absolute()
     arguments = []
-    with ExitStack() as stack:
-        try:
-            folder = stack.enter_context(TemporaryDirectory(prefix=".fracdask-keys-", dir=parent))
-            for name, text in files.items():
-                path = Path(folder, name)
-                path.touch(mode=0o600)
-                path.write_text(text)
-                arguments += [f"--tls-{name}", shlex.quote(str(path))]
-        except OSError as error:
-            raise ClusterError(
-                f"The cluster's keys cannot be written in {parent} ({error.strerror}). Set its "
-                "option `shared_temp_directory` to a folder of yours that every node sees."
-            ) from None
-        yield settings, arguments
+    try:
+        folder = stack.enter_context(TemporaryDirectory(prefix=".fracdask-keys-", dir=parent))
+        for name, text in files.items():
+            path = Path(folder, name)
+            path.touch(mode=0o600)
+            path.write_text(text)
+            arguments += [f"--tls-{name}", shlex.quote(str(path))]
+    except OSError as error:
+        raise ClusterError(
+            f"The cluster's keys cannot be written in {parent} ({error.strerror}). Set its "
+            "option `shared_temp_directory` to a folder of yours that every node sees."
+        ) from None
+    return settings, arguments

@@ -109,7 +109,7 @@ def queue_cluster(kind: str, jobs: int, options: Mapping[str, Any]) -> Iterator[
     cluster_type = {"slurm": jobqueue.SLURMCluster, "pbs": jobqueue.PBSCluster}[kind]
     with ExitStack() as stack:
         try:
-            settings, guarded = stack.enter_context(_guarded(kind, options))
+            settings, guarded = _guarded(kind, options, stack)
             with dask.config.set(settings):
                 cluster = stack.enter_context(cluster_type(**{"processes": 1, **guarded}))
         except (TypeError, ValueError, RuntimeError) as error:
@@ -141,10 +141,9 @@ async def _submit_first_job(cluster: Any) -> None:
         loop_log.setLevel(level)
 
 
-@contextmanager
 def _guarded(
-    kind: str, options: Mapping[str, Any]
-) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    kind: str, options: Mapping[str, Any], stack: ExitStack
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Dask's settings and dask-jobqueue's options: closed to others, unless the user opens them."""
 
     def option(name: str) -> Any:
@@ -160,18 +159,16 @@ def _guarded(
     settings = {} if dashboard else dict(access.NO_PAGES)
     # The user's arguments come last, and so win. `extra` and `env_extra` are the older names.
     arguments = access.NO_PAGES_ARGUMENTS + (option("worker_extra_args") or option("extra") or [])
-    prologue = access.NO_PAGES_PROLOGUE + (
-        option("job_script_prologue") or option("env_extra") or []
-    )
+    prologue = option("job_script_prologue") or option("env_extra") or []
+    prologue = access.NO_PAGES_PROLOGUE + prologue
     guarded = {**options, "scheduler_options": scheduler, "job_script_prologue": prologue}
-    with ExitStack() as stack:
-        if _wants_temporary_keys({**options, **scheduler}):
-            folder = option("shared_temp_directory") or os.curdir
-            key_settings, key_arguments = stack.enter_context(access.temporary_keys(folder))
-            settings |= key_settings
-            arguments += key_arguments
-            guarded |= {"protocol": "tls://", "security": None}
-        yield settings, guarded | {"worker_extra_args": arguments}
+    if _wants_temporary_keys({**options, **scheduler}):
+        folder = option("shared_temp_directory") or os.curdir
+        key_settings, key_arguments = access.temporary_keys(folder, stack)
+        settings |= key_settings
+        arguments += key_arguments
+        guarded |= {"protocol": "tls://", "security": None}
+    return settings, guarded | {"worker_extra_args": arguments}
 
 
 def _wants_temporary_keys(options: Mapping[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -20,10 +21,9 @@ from fracdask.files.location import Location
 from fracdask.operations.variables import DESCRIPTIONS
 from fracdask.output.maps import write_map
 from fracdask.output.tables import write_parquet, write_text
-from fracdask.result.grid import grid_of
 from fracdask.result.open import open_result
 
-Writer = Callable[[xr.DataArray, IO[bytes], str], None]
+Writer = Callable[[xr.DataArray, Any, str], None]
 WRITERS: dict[tuple[str, ...], Writer] = {
     (".nii", ".nii.gz"): write_map,
     (".csv", ".tsv", ".csv.gz", ".tsv.gz"): write_text,
@@ -72,9 +72,8 @@ def check_export(variable: str, path: str | os.PathLike[str], overwrite: bool) -
     for endings, writer in WRITERS.items():
         if file.name.lower().endswith(endings):
             return writer
-    raise InputError(
-        f"{file} must end in one of {', '.join(e for group in WRITERS for e in group)}."
-    )
+    known = ", ".join(ending for endings in WRITERS for ending in endings)
+    raise InputError(f"{file} must end in one of {known}.")
 
 
 @documented
@@ -117,12 +116,16 @@ def export(
             f"This result has no {variable!r} for each target. It has {a_few(offered, 12)}."
         )
     array = _selected(dataset[variable].drop_vars([variable], errors="ignore"), selection)
-    grid_of(array)
     file = Path(path).expanduser()
-    inputs = [str(dataset.attrs.get("targets")), *str(dataset.attrs.get("targets")).split(", ")]
+    origin, name = str(dataset.attrs.get("targets")), file.name.lower()
+    inputs = [origin, *origin.split(", ")]
     refuse_input(file, [Location(text) for text in inputs if os.path.isabs(text)])
     with written(file) as opened:
-        write(array, opened, file.name.lower())
+        if name.endswith(".gz"):
+            with gzip.GzipFile("", "wb", 1, opened) as packed:
+                write(array, packed, name)
+        else:
+            write(array, opened, name)
 
 
 def _selected(array: xr.DataArray, selection: dict[str, Any]) -> xr.DataArray:

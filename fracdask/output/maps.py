@@ -1,7 +1,6 @@
 """Write a variable as NIfTI or CIFTI, with the geometry of the input."""
 
 import base64
-import gzip
 import io
 import math
 import zlib
@@ -36,14 +35,8 @@ def write_map(array: xr.DataArray, file: IO[bytes], name: str) -> None:
     ending = CIFTI_KINDS[grid["dims"][0]][0] if "cifti" in geometry else (".nii", ".nii.gz")
     if not name.endswith(ending) or ("cifti" not in geometry and name.endswith("scalar.nii")):
         raise InputError(f"A map of these targets needs a name that ends in {ending}.")
-    array = array.transpose(..., "target")
-    if "cifti" in geometry:
-        _write_cifti(array, grid, file)
-    elif name.endswith(".gz"):
-        with gzip.GzipFile("", "wb", 1, file) as packed:
-            _write_nifti(array, grid, packed)  # type: ignore[arg-type]
-    else:
-        _write_nifti(array, grid, file)
+    write = _write_cifti if "cifti" in geometry else _write_nifti
+    write(array.transpose(..., "target"), grid, file)
 
 
 def _stored_dtype(array: xr.DataArray) -> np.dtype:

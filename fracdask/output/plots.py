@@ -96,11 +96,8 @@ def plot_path(result: xr.Dataset, target: Hashable, ax: Axes | None = None) -> A
     coef = coef.sortby(dim)
     lines = ax.plot(coef[dim], coef)
     largest = np.argsort(-np.abs(coef.to_numpy()).max(axis=0))[:MOST_LABELS]
-    ax.legend(
-        [lines[i] for i in largest],
-        map(_text, coef["regressor"].to_numpy()[largest]),
-        fontsize="small",
-    )
+    names = map(_text, coef["regressor"].to_numpy()[largest])
+    ax.legend([lines[i] for i in largest], names, fontsize="small")
     ax.set(ylabel="coefficient", title=f"Target {_text(target)}")
     return _level_axis(ax, dim)
 
@@ -134,12 +131,10 @@ def plot_length(result: xr.Dataset, ax: Axes | None = None) -> Axes:
     --------
     >>> ax = fracdask.plots.plot_length(fracdask.fit(X, Y))
     """
-    coef, power = _some_targets(result, "coef"), 1 if result.attrs.get("penalty") == "lasso" else 2
-    return _band(
-        _axes(ax),
-        (abs(coef.astype(float)) ** power).sum("regressor") ** (1 / power),
-        "length of the coefficients",
-    )
+    coef = _some_targets(result, "coef").astype(float)
+    power = 1 if result.attrs.get("penalty") == "lasso" else 2
+    lengths = (abs(coef) ** power).sum("regressor") ** (1 / power)
+    return _band(_axes(ax), lengths, "length of the coefficients")
 
 
 @documented
@@ -247,16 +242,14 @@ def plot_slices(
     if len(grid_of(array).get("shape", ())) not in (2, 3):
         raise InputError("A map needs targets that came from a grid of two or three axes.")
     volume, ax = np.atleast_3d(to_grid(array.astype(float)).to_numpy()), _axes(ax)
-    filled = (
-        np.flatnonzero(np.isfinite(volume).any(axis=(0, 1)))
-        if np.isfinite(volume).any()
-        else np.zeros(1, int)
-    )
+    filled = np.flatnonzero(np.isfinite(volume).any(axis=(0, 1)))
+    if not len(filled):
+        filled = np.array([0])
     shown = filled[np.unique(np.linspace(0, len(filled) - 1, MOST_SLICES).round().astype(int))]
     across = math.ceil(math.sqrt(len(shown)))
-    panels = [volume[:, :, k].T for k in shown] + [np.full_like(volume[:, :, 0].T, np.nan)] * (
-        -len(shown) % across
-    )
+    panels = [volume[:, :, k].T for k in shown]
+    while len(panels) % across:
+        panels.append(np.full_like(panels[0], np.nan))
     mosaic = np.block([panels[first : first + across] for first in range(0, len(panels), across)])
     image = ax.imshow(mosaic, origin="lower", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label=variable, shrink=0.7)

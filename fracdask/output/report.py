@@ -62,21 +62,16 @@ def write_report(
     dataset = dataset.copy()
     dataset["status"].load()
     # At the weakest penalty, which is least squares if the fit has it.
-    at = {
-        str(d): dataset[d].to_numpy().max() if d == "fraction" else dataset[d].to_numpy().min()
-        for d in dataset[name].dims
-        if d != "target"
-    }
+    levels = {str(dim): dataset[dim].to_numpy() for dim in dataset[name].dims if dim != "target"}
+    at = {dim: own.max() if dim == "fraction" else own.min() for dim, own in levels.items()}
     scores = dataset[name].sel(at).compute().where(dataset["status"].to_numpy() == 0)
-    best = np.argsort(-np.nan_to_num(scores.to_numpy(), nan=-np.inf))[
-        : min(TOP_TARGETS, int(scores.count()))
-    ]
+    ranking = np.argsort(-np.nan_to_num(scores.to_numpy(), nan=-np.inf))
+    best = ranking[: min(TOP_TARGETS, int(scores.count()))]
     title = name + "".join(f" at {dim} {value:g}" for dim, value in at.items())
+    pictures = _pictures(dataset, name, at, title, scores["target"].to_numpy()[best])
 
-    jinja = require("jinja2", "plots")
-    template = jinja.Environment(autoescape=True).from_string(
-        files("fracdask.output").joinpath("report.html").read_text("utf-8")
-    )
+    html = files("fracdask.output").joinpath("report.html").read_text("utf-8")
+    template = require("jinja2", "plots").Template(html, autoescape=True)
     attrs = dataset.attrs
     page = template.render(
         sizes=dataset.sizes,
@@ -84,12 +79,7 @@ def write_report(
         attrs=attrs,
         counts={status.name: int((dataset["status"] == status).sum()) for status in OUTCOMES},
         notes=list(_notes(dataset)),
-        pictures=[
-            (caption, _png(draw))
-            for caption, draw in _pictures(
-                dataset, name, at, title, scores["target"].to_numpy()[best[:1]]
-            )
-        ],
+        pictures=[(caption, _png(draw)) for caption, draw in pictures],
         title=title,
         top=_top(dataset, scores.isel(target=best), best),
     )
@@ -116,18 +106,14 @@ def _notes(result: xr.Dataset) -> Iterator[str]:
         "instead."
     )
     dim = str(result["cv_score"].dims[0])
-    levels, chosen = (
-        result[dim].to_numpy(),
-        result[f"best_{dim}"].to_numpy()[result["status"].to_numpy() == 0],
-    )
+    levels = result[dim].to_numpy()
+    chosen = result[f"best_{dim}"].to_numpy()[result["status"].to_numpy() == 0]
     if result.attrs.get("whole_path") or len(levels) < 2 or not len(chosen):
         return
+    ends = (0, 1) if dim == "fraction" else (0, np.inf)
     for edge, side in ((levels.min(), "smaller"), (levels.max(), "larger")):
-        share, is_end = (
-            np.mean(chosen == edge.astype(chosen.dtype)),
-            edge in (0, 1 if dim == "fraction" else np.inf),
-        )
-        if share > PILE_UP_SHARE and not is_end:
+        share = np.mean(chosen == edge.astype(chosen.dtype))
+        if share > PILE_UP_SHARE and edge not in ends:
             yield (
                 f"{share:.0%} of the targets chose {dim} {edge:g}, the edge of the grid. Add "
                 f"{side} values, or give no grid."
@@ -158,37 +144,25 @@ def _pictures(
 def _plot_spectrum(attrs: dict[str, Any], ax: Any) -> None:
     values = attrs["singular_values"]
     ax.plot(np.linspace(1, max(attrs["rank"], len(values)), len(values)), values, marker=".")
-    ax.set(
-        xlabel="component",
-        ylabel="singular value",
-        yscale="log" if attrs["condition_number"] > 30 else "linear",
-    )
+    scale = "log" if attrs["condition_number"] > 30 else "linear"
+    ax.set(xlabel="component", ylabel="singular value", yscale=scale)
 
 
 def _png(draw: Callable[..., Any]) -> str:
-    figure, data = (
-        require("matplotlib.figure", "plots").Figure((5.2, 3.6), layout="constrained"),
-        io.BytesIO(),
-    )
+    figure = require("matplotlib.figure", "plots").Figure((5.2, 3.6), layout="constrained")
     draw(ax=figure.subplots())
+    data = io.BytesIO()
     figure.savefig(data, format="png", dpi=110, metadata={"Software": None})
     return base64.b64encode(data.getvalue()).decode()
 
 
 def _top(result: xr.Dataset, scores: xr.DataArray, best: Any) -> dict[str, list[str]]:
-    described = [
-        str(n)
-        for n, c in result.coords.items()
-        if c.dims == ("target",) and n not in ("target", "status")
-    ]
-    names = [
-        "target",
-        *sorted(described)[:MOST_ANNOTATIONS],
-        *(n for n in ("best_fraction",) if n in result),
-    ]
-    columns = {name: result[name].isel(target=best).to_numpy() for name in names} | {
-        str(scores.name): scores.to_numpy()
-    }
+    along = {str(name) for name, own in result.coords.items() if own.dims == ("target",)}
+    names = ["target", *sorted(along - {"target", "status"})[:MOST_ANNOTATIONS]]
+    if "best_fraction" in result:
+        names.append("best_fraction")
+    columns = {name: result[name].isel(target=best).to_numpy() for name in names}
+    columns[str(scores.name)] = scores.to_numpy()
     return {
         name: [f"{v:.3g}" if values.dtype.kind == "f" else str(v)[:LONGEST_TEXT] for v in values]
         for name, values in columns.items()

@@ -1,7 +1,5 @@
 """Write a variable as a long table: one row for each value, target by target."""
 
-import gzip
-import io
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -55,16 +53,9 @@ def _cells(labels: xr.DataArray, guard: bool) -> np.ndarray:
 
 def write_text(array: xr.DataArray, file: IO[bytes], name: str) -> None:
     separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
-    with ExitStack() as stack:
-        raw: Any = (
-            stack.enter_context(gzip.GzipFile("", "wb", 1, file)) if name.endswith(".gz") else file
-        )
-        text = io.TextIOWrapper(raw, "utf-8", newline="")
-        for index, frame in enumerate(_frames(array, guard=True)):
-            header = index == 0 and [as_text(column) for column in frame.columns]
-            frame.to_csv(text, sep=separator, index=False, header=header, lineterminator="\r\n")
-        text.flush()
-        text.detach()
+    for index, frame in enumerate(_frames(array, guard=True)):
+        header = [as_text(column) for column in frame.columns] if index == 0 else False
+        frame.to_csv(file, sep=separator, index=False, header=header, lineterminator="\r\n")
 
 
 def write_parquet(array: xr.DataArray, file: IO[bytes], name: str) -> None:
