@@ -84,9 +84,8 @@ class Targets:
 
     @property
     def _sizes(self) -> str:
-        return ", ".join(
-            f"{dim}: {size}" for dim, size in zip(self.axes.dims, self.shape, strict=True)
-        )
+        sizes = zip(self.axes.dims, self.shape, strict=True)
+        return ", ".join(f"{dim}: {size}" for dim, size in sizes)
 
     @property
     def locations(self) -> tuple[Location, ...]:
@@ -156,7 +155,8 @@ class Targets:
 
     def _pair(self, axis: int, own: Labels, rows: Rows) -> Pairing:
         design = rows.labels
-        hint = " List a table's other columns in `annotations`." if self._is_header(axis) else ""
+        is_header = self.axes.table is not None and axis == 1
+        hint = " List a table's other columns in `annotations`." if is_header else ""
         pairing = pair(design, own, Sides(DESIGN, TARGETS, remedy=NAME_THE_KEY + hint))
         if pairing.order is None and own.size != design.size:
             if design.size in self.shape:
@@ -172,9 +172,6 @@ class Targets:
             rows.check_companions(own, TARGETS, pairing.order)
         rows.learn(pairing.key_columns[0])
         return pairing
-
-    def _is_header(self, axis: int) -> bool:
-        return self.axes.table is not None and axis == 1
 
     def _sample_axis(self, design: Labels) -> int:
         if (named := self.named_sample_axis()) is not None:
@@ -211,11 +208,8 @@ class Targets:
         if not (design.keys or design.data) or self.shape[axis] > 100 * design.size:
             return []
         links = links_between(design, self.labels(axis))
-        return [
-            link
-            for link in links
-            if link.overlap > 0 and not any(key.only_counts for key in link.keys)
-        ]
+        telling = [link for link in links if not any(key.only_counts for key in link.keys)]
+        return [link for link in telling if link.overlap > 0]
 
     @property
     def _items(self) -> Sequence[tuple[Source, Axes]]:
@@ -243,11 +237,11 @@ class Targets:
         if table is None:
             return self
         if axis == 0:
-            return self._reopened(
-                show=[n for n in table.suspects if own_name(n) and not says_id(n)]
-            )
-        samples = () if design.index is None else design.index
-        return self._reopened(show=[name for name in table.suspects if name in samples])
+            shown = [name for name in table.suspects if own_name(name) and not says_id(name)]
+        else:
+            samples = () if design.index is None else design.index
+            shown = [name for name in table.suspects if name in samples]
+        return self._reopened(show=shown)
 
     def _with_header_of(self, design: Labels) -> "Targets":
         """A first row of numbers that holds the design's labels is a header."""

@@ -13,7 +13,7 @@ from fracdask.targets.table import columns_of_whole_numbers, read_column
 
 def axis_labels(source: Source, parts: Sequence[tuple[Source, Axes]], axis: int) -> Labels:
     """`parts` are the items of a list that is joined along this axis, or else the whole."""
-    each = [_keys(axes, axis) for _, axes in parts]
+    each = [axis_keys(axes, axis) for _, axes in parts]
     keys = each[0] if len(parts) == 1 else _joined(each, [part.shape[axis] for part, _ in parts])
     axes, data = parts[0][1], None
     if axes.table is not None and axis == 0:
@@ -22,7 +22,7 @@ def axis_labels(source: Source, parts: Sequence[tuple[Source, Axes]], axis: int)
     return Labels(source.shape[axis], keys, data)
 
 
-def _keys(axes: Axes, axis: int) -> list[Key]:
+def axis_keys(axes: Axes, axis: int) -> list[Key]:
     if axes.table is not None and axis == 0:
         return [*axes.row_keys, *(column_key(*note) for note in axes.row_notes.items())]
     dim, keys = axes.dims[axis], []

@@ -98,9 +98,8 @@ class Columns:
     def _read_range(self, start: int, stop: int, log: ReadLog) -> Any:
         every = slice(0, self.samples)
         wanted = [self.with_samples(box, every) for box in boxes(self.grid, int(start), int(stop))]
-        return concatenated(
-            [self.as_matrix(part) for part in self.source.read_each(wanted, log)], 1
-        )
+        parts = self.source.read_each(wanted, log)
+        return concatenated([self.as_matrix(part) for part in parts], 1)
 
     def with_samples(self, box: Box, samples: slice) -> Box:
         return (*box[: self.sample_axis], samples, *box[self.sample_axis :])

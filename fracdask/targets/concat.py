@@ -21,6 +21,7 @@ class JoinedSource(Source):
         self.starts = np.cumsum([0, *(member.shape[axis] for member in members)]).tolist()
         self.shape = (*members[0].shape[:axis], self.starts[-1], *members[0].shape[axis + 1 :])
         self.dtype = np.result_type(*{member.dtype for member in members})
+        self.read_dtype = np.result_type(*{member.read_dtype for member in members})
         self.chunks = tuple(np.max([member.chunks for member in members], axis=0).tolist())
         self.locations = tuple(place for member in members for place in member.locations)
         self.part = ", ".join(dict.fromkeys(member.part for member in members))
@@ -29,10 +30,6 @@ class JoinedSource(Source):
         self.copies = 1 + max(member.copies for member in members)
         if all(member.density is not None for member in members):
             self.density = max(member.density or 0 for member in members)
-
-    @property
-    def read_dtype(self) -> np.dtype:
-        return np.result_type(*{member.read_dtype for member in self.members})
 
     @property
     def graphs(self) -> list[Any]:

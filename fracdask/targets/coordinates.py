@@ -12,6 +12,7 @@ import pandas as pd
 from fracdask.labels.dates import as_json
 from fracdask.labels.forms import flat_index, is_positional, storable
 from fracdask.labels.selections import order_mark
+from fracdask.numerics.arrays import Array
 from fracdask.operations.variables import DESCRIPTIONS
 from fracdask.targets.columns import Columns
 from fracdask.targets.source import Axes, Coordinate
@@ -37,15 +38,12 @@ def target_coordinates(axes: Axes, columns: Columns) -> dict[str, Coordinate]:
         along = _along_a_grid(dims, given, np.asarray(cells), columns.grid) if dims else {}
     if is_positional(target):
         target = pd.RangeIndex(len(target))
+    labelled = [dim for dim in dims if dim in given] if len(dims) > 1 else []
     grid = {
         "dims": dims,
         "shape": columns.grid,
         "numbered": numbered,  # whether `target` is the position in the grid
-        "labels": {
-            dim: as_json(_labels(given[dim].values))
-            for dim in dims
-            if dim in given and len(dims) > 1
-        },
+        "labels": {dim: as_json(_labels(given[dim].values)) for dim in labelled},
         "geometry": dict(axes.geometry),
     }
     attrs: dict[str, Any] = {NUMBERED: math.prod(columns.grid) if numbered else 0}
@@ -68,14 +66,12 @@ def _along_one_axis(
     values = levels_of(values.get(dim)) | values
     chosen = slice(None) if cells is None else cells
     along = {name: _labels(own)[chosen] for name, own in values.items()}
-    return along.pop(dim, None) if dim == "target" else along.get(dim), along
+    labels = along.pop(dim, None) if dim == "target" else along.get(dim)
+    return labels, along
 
 
 def _along_a_grid(
-    dims: tuple[str, ...],
-    given: Mapping[str, Coordinate],
-    cells: np.ndarray,
-    shape: tuple[int, ...],
+    dims: tuple[str, ...], given: Mapping[str, Coordinate], cells: Array, shape: tuple[int, ...]
 ) -> dict[str, Any]:
     indices = dict(zip(dims, np.unravel_index(cells, shape), strict=True))
     along: dict[str, Any] = {dim: index.astype(np.int32) for dim, index in indices.items()}

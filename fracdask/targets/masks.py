@@ -12,9 +12,9 @@ from fracdask.files.location import Location
 from fracdask.labels.keys import Labels
 from fracdask.labels.rule import Sides, pair
 from fracdask.numerics.arrays import Array
-from fracdask.targets.axis_labels import axis_labels
+from fracdask.targets.axis_labels import axis_keys
 from fracdask.targets.concat import same_geometry
-from fracdask.targets.formats.registry import Opener
+from fracdask.targets.formats.registry import open_source
 from fracdask.targets.source import Axes
 
 SIDES = Sides(
@@ -52,15 +52,14 @@ class Mask(NamedTuple):
 
 
 def open_mask(mask: Any, targets: Axes, storage_options: Mapping[str, Any] | None) -> Mask:
-    source, axes = Opener(storage_options=storage_options).open(mask)
+    source, axes = open_source(mask, None, (), storage_options)
     if not same_geometry(axes.geometry, targets.geometry):
         raise InputError(
             "The mask has another affine or surface than the targets, so it does not overlay "
             "them. Resample it onto their grid."
         )
     values = in_memory(source.read(tuple(slice(0, size) for size in source.shape), ReadLog()))
-    labels = [axis_labels(source, [(source, axes)], axis) for axis in range(values.ndim)]
     # A mask's own values are never its key.
-    labels = [Labels(own.size, own.keys) for own in labels]
+    labels = [Labels(size, axis_keys(axes, axis)) for axis, size in enumerate(values.shape)]
     dims = axes.dims if axes.table is None else ("", "")
     return Mask(np.nan_to_num(values) != 0, dims, labels, source.locations)

@@ -18,7 +18,7 @@ from fracdask.errors import FracdaskWarning, InputError, NotFoundError
 from fracdask.options import SampleId, StorageOptions
 from fracdask.targets.align import Targets
 from fracdask.targets.concat import joined
-from fracdask.targets.formats.registry import Opener
+from fracdask.targets.formats.registry import open_source
 from fracdask.targets.masks import open_mask
 
 TargetsLike = Targets | Table | Sequence[Table]
@@ -63,7 +63,7 @@ def open_targets(
         targets = source
     else:
         listed = [annotations] if isinstance(annotations, str) else annotations
-        opened = [Opener(variable, listed, storage_options).open(item) for item in _items(source)]
+        opened = [open_source(item, variable, listed, storage_options) for item in _items(source)]
         targets = Targets(*opened[0], sample_dim, is_list=_is_list(source))
         if listed and targets.axes.table is None:
             raise InputError("`annotations` has no effect on these targets, which are no table.")
@@ -88,7 +88,7 @@ def _is_list(source: Any) -> bool:
 def _items(source: Any) -> list[Any]:
     if _is_list(source):
         paths = [os.fspath(item) for item in source if isinstance(item, str | os.PathLike)]
-        if paths == sorted(paths) != sorted(paths, key=_counting_order):
+        if paths == sorted(paths) and paths != sorted(paths, key=_counting_order):
             warnings.warn(
                 "The files are in alphabetical order, in which 10 comes before 2. If the design is "
                 "in counting order, give a pattern in quotes instead, such as 'run*.nii.gz'.",

@@ -47,6 +47,7 @@ class Axes:
 class Source(ABC):
     shape: tuple[int, ...]
     dtype: np.dtype  # as stored, which sets the precision of the results
+    read_dtype: np.dtype  # of what `read` gives
     chunks: tuple[int, ...]  # the smallest box that is read without waste
     locations: tuple[Location, ...] = ()
     behind: tuple[Location, ...] = ()  # the files that its Dask array is known to read
@@ -56,10 +57,6 @@ class Source(ABC):
     copies = 2  # see Access.copies
     sequential = False  # can only be read from its start
     density: float | None = None  # of a source that gives sparse arrays
-
-    @property
-    def read_dtype(self) -> np.dtype:
-        return self.dtype
 
     @property
     def bytes_per_cell(self) -> float:
@@ -89,7 +86,8 @@ class ArraySource(Source):
     shipped = True
 
     def __init__(self, values: Any) -> None:
-        self.values, self.shape, self.dtype = values, values.shape, values.dtype
+        self.values, self.shape = values, values.shape
+        self.dtype = self.read_dtype = values.dtype
         self.chunks = getattr(values, "chunksize", (1,) * values.ndim)
         self.copies = 0 if isinstance(values, np.ndarray) else 2
 
@@ -105,7 +103,8 @@ class Outline(Source):
     """What a worker knows of a source whose values are shipped to it."""
 
     def __init__(self, source: Source) -> None:
-        self.shape, self.dtype, self.chunks = source.shape, source.read_dtype, source.chunks
+        self.shape, self.chunks = source.shape, source.chunks
+        self.dtype = self.read_dtype = source.read_dtype
         self.density, self.copies = source.density, source.copies
 
     def read(self, box: Box, log: ReadLog) -> Any:

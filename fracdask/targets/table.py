@@ -22,6 +22,7 @@ TOTAL = re.compile(r"\W*(grand |column )?(totals?|sum)\W*", re.IGNORECASE)
 # Under any other name, a last row is a total only if it is the exact sum of this many.
 FEWEST_SUMMED = 10
 CELLS_AT_ONCE = 2**22
+LEFTOVER_INDEXES = ("Unnamed: 0", "level_0")
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class TargetTable:
         samples, columns = self.numbers.shape
         return replace(
             self,
-            numbers=Subset(self.numbers, np.arange(1, samples), np.arange(columns)),
+            numbers=self._subset(np.arange(1, samples), np.arange(columns)),
             names=self.first_row(),
             index=pd.RangeIndex(samples - 1),
             annotations={name: values[1:] for name, values in self.annotations.items()},
@@ -98,7 +99,7 @@ class TargetTable:
         """Without an index of its own, a table's rows are labelled by its first annotation."""
         if any(key.role is Role.LABEL or not key.is_count for key in self.index_keys):
             return self.index
-        named = [values for name, values in described.items() if not _is_leftover(name)]
+        named = [values for name, values in described.items() if name not in LEFTOVER_INDEXES]
         if named:
             return named[0].rename(None)
         written = self.index_keys and self.index_keys[0].automatic
@@ -107,14 +108,10 @@ class TargetTable:
     def _subset(self, rows: Array | None, columns: Array) -> Source:
         if rows is None and len(columns) == len(self.names):
             return self.numbers
-        subset = Subset(self.numbers, rows, columns)
+        dtype = self.numbers.dtype
         if self.dtypes is not None:
-            subset.dtype = np.result_type(*{self.dtypes[column] for column in columns})
-        return subset
-
-
-def _is_leftover(name: Any) -> bool:
-    return name in ("Unnamed: 0", "level_0")
+            dtype = np.result_type(*{self.dtypes[column] for column in columns})
+        return Subset(self.numbers, rows, columns, dtype)
 
 
 def read_column(source: Source, position: int) -> Array:
@@ -132,17 +129,12 @@ def columns_of_whole_numbers(source: Source) -> list[int]:
 class Subset(Source):
     """Some rows and columns of a matrix, in their order."""
 
-    def __init__(self, source: Source, rows: Array | None, columns: Array) -> None:
+    def __init__(self, source: Source, rows: Array | None, columns: Array, dtype: np.dtype) -> None:
         self.source, self.rows, self.columns = source, rows, columns
         self.shape = (source.shape[0] if rows is None else len(rows), len(columns))
-        self.dtype, self.chunks, self.locations = source.dtype, source.chunks, source.locations
+        self.dtype, self.chunks, self.locations = dtype, source.chunks, source.locations
+        self.read_dtype = dtype if dtype.kind == "f" else source.read_dtype
         self.shipped, self.copies = source.shipped, source.copies + 1
-
-    @property
-    def read_dtype(self) -> np.dtype:
-        if self.dtype.kind == "f":
-            return self.dtype
-        return self.source.read_dtype
 
     def read(self, box: Box, log: ReadLog) -> Array:
         rows = np.arange(box[0].start, box[0].stop) if self.rows is None else self.rows[box[0]]
@@ -159,15 +151,12 @@ def _total_rows(numbers: Source, labels: pd.Index) -> list[int]:
     rows, columns = numbers.shape
     if labels.dtype.kind != "O" or rows < 3:
         return []
-    named = np.flatnonzero(labels.isin(_total_names(labels)))
-    candidates = {int(row): 1e-2 for row in named[:3]}
+    texts = ((row, label) for row, label in enumerate(labels.tolist()) if isinstance(label, str))
+    named = [row for row, label in texts if TOTAL.fullmatch(label)]
+    candidates = dict.fromkeys(named[:3], 1e-2)
     if rows > FEWEST_SUMMED and columns > 2:
         candidates.setdefault(rows - 1, 1e-6)
     return next(([r] for r, within in candidates.items() if _is_sum(numbers, r, within)), [])
-
-
-def _total_names(labels: pd.Index) -> list[str]:
-    return [label for label in labels.tolist() if isinstance(label, str) and TOTAL.fullmatch(label)]
 
 
 def _is_sum(numbers: Source, row: int, tolerance: float) -> bool:

@@ -24,12 +24,9 @@ class DaskSource(ArraySource):
     def __init__(self, values: da.Array, packing: Packing) -> None:
         super().__init__(values)
         self.packing = packing
-        self.is_masked = np.ma.isMaskedArray(meta_from_array(values))
-
-    @property
-    def read_dtype(self) -> np.dtype:
-        dtype = self.packing.decoded_dtype(self.dtype)
-        return np.result_type(dtype, np.float32) if self.is_masked else dtype
+        self.read_dtype = packing.decoded_dtype(self.dtype)
+        if np.ma.isMaskedArray(meta_from_array(values)):
+            self.read_dtype = np.result_type(self.read_dtype, np.float32)
 
     def read(self, box: Box, log: ReadLog) -> Any:
         # After the slice, which Dask can then still pass on to the array's own store.
@@ -38,24 +35,16 @@ class DaskSource(ArraySource):
         return self.values[box].map_blocks(_decoded, self.packing, dtype, dtype=dtype, meta=meta)
 
 
-class DecodedSource(ArraySource):
-    def __init__(self, stored: np.ndarray, packing: Packing) -> None:
-        super().__init__(packing.decode(stored))
-        self.dtype = stored.dtype
-
-    @property
-    def read_dtype(self) -> np.dtype:
-        return np.dtype(self.values.dtype)
-
-
 def array_source(values: Any, packing: Packing = AS_STORED) -> Source:
     if sparse.issparse(values):
         return sparse_in_memory(values)
     if not isinstance(values, da.Array):
         if getattr(getattr(values, "dtype", None), "kind", None) == "c":
             raise complex_values("The array of targets")
-        array = real_array(values, "targets")
-        return ArraySource(array) if packing == AS_STORED else DecodedSource(array, packing)
+        stored = real_array(values, "targets")
+        source = ArraySource(packing.decode(stored))
+        source.dtype = stored.dtype
+        return source
     if np.isnan(values.shape).any():
         raise InputError("The Dask array's shape is unknown. Call its compute_chunk_sizes() first.")
     return DaskSource(values, packing)
@@ -66,7 +55,8 @@ def _decoded(block: Any, packing: Packing, dtype: np.dtype) -> Any:
         raise complex_values("A block of the Dask array")
     if not np.ma.isMaskedArray(block):
         values = block if packing == AS_STORED else packing.decode(block)
-        return values.astype(dtype) if values.dtype.kind != dtype.kind == "f" else values
+        needs_floats = dtype.kind == "f" and values.dtype.kind != "f"
+        return values.astype(dtype) if needs_floats else values
     if np.ma.is_masked(block) and dtype.kind != "f":
         raise InputError(
             f"The Dask array has masked values, which its type {dtype} cannot hold as NaN. "

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError, NotFoundError
 from fracdask.extras import require
@@ -55,15 +53,12 @@ class Hdf5Source(Source):
         self.absent_chunks = _absent_chunks(dataset)
         self.dtype = dataset.dtype.newbyteorder("=")
         self.packing = Packing.from_attributes(dataset.attrs, self.dtype, is_netcdf(dataset))
+        self.read_dtype = self.packing.decoded_dtype(self.dtype)
         # MATLAB stores its arrays with the axes reversed.
         self.step = -1 if "MATLAB_class" in dataset.attrs else 1
         contiguous = (1,) * dataset.ndim if location.is_local else (1, *dataset.shape[1:])
         self.shape = dataset.shape[:: self.step]
         self.chunks = (dataset.chunks or contiguous)[:: self.step]
-
-    @property
-    def read_dtype(self) -> np.dtype:
-        return self.packing.decoded_dtype(self.dtype)
 
     def read(self, box: Box, log: ReadLog) -> Array:
         with hdf5_file(self.locations[0]) as file:
@@ -83,14 +78,12 @@ def _virtual_files(location: Location, dataset: Any) -> list[Location]:
     sources = dataset.virtual_sources() if dataset.is_virtual else ()
     files = []
     for name, path in dict.fromkeys((source.file_name, source.dset_name) for source in sources):
-        if name == ".":
-            found = path in dataset.file
-        elif found := location.is_local and "%b" not in name:
+        found = name == "." and path in dataset.file
+        if name != "." and location.is_local and "%b" not in name:
             beside = Path(location.url).parent
             # The places in which HDF5 looks, in its order.
             places = (beside / name, beside / Path(name).name, Path(name))
-            file = next((place for place in places if place.is_file()), None)
-            if found := file is not None:
+            if file := next((place for place in places if place.is_file()), None):
                 files.append(Location(file))
                 with hdf5_file(files[-1]) as opened:
                     found = path in opened

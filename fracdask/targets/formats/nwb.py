@@ -19,11 +19,8 @@ class ConvertedSource(Source):
         self.shape, self.dtype, self.chunks = stored.shape, stored.dtype, stored.chunks
         self.locations, self.shipped = stored.locations, stored.shipped
         self.part, self.absent_chunks = stored.part, stored.absent_chunks
-
-    @property
-    def read_dtype(self) -> np.dtype:
         # An offset may be far larger than the values that it shifts.
-        return np.result_type(self.stored.read_dtype, np.float64 if self.offset else np.float32)
+        self.read_dtype = np.result_type(stored.read_dtype, np.float64 if offset else np.float32)
 
     def read(self, box: Box, log: ReadLog) -> Any:
         factors = self.factors.astype(self.read_dtype)

@@ -28,6 +28,7 @@ class RawSource(Source):
         offset, shape, dtype, fortran = header
         self.locations, self.header, self.packing = (location,), header, packing
         self.shape, self.dtype = shape, dtype.newbyteorder("=")
+        self.read_dtype = packing.decoded_dtype(self.dtype)
         self.sequential = location.name.lower().endswith(".gz") or not location.has_ranges
         # In a Fortran-ordered volume, consecutive targets lie far apart.
         self.mapped = location.is_local and not self.sequential and not (fortran and len(shape) > 2)
@@ -36,10 +37,6 @@ class RawSource(Source):
         expected = offset + math.prod(shape) * dtype.itemsize
         if not self.sequential and location.size() < expected:
             raise self._truncated()
-
-    @property
-    def read_dtype(self) -> np.dtype:
-        return self.packing.decoded_dtype(self.dtype)
 
     def _truncated(self) -> InputError:
         return InputError(

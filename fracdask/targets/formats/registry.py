@@ -2,14 +2,14 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple
 
 from fracdask.errors import InputError
 from fracdask.files.location import Location
 from fracdask.files.tables import parquet
 from fracdask.files.tables.variables import complex_values
+from fracdask.options import StorageOptions
 from fracdask.targets.formats.anndata_object import open_anndata_object
 from fracdask.targets.formats.hdf5 import open_hdf5, open_hdf5_dataset, open_hdf5_group
 from fracdask.targets.formats.matlab import open_matlab
@@ -77,25 +77,23 @@ OBJECTS = [
 ]
 
 
-@dataclass(frozen=True)
-class Opener:
-    variable: str | None = None
-    annotations: Collection[str] = ()
-    storage_options: Mapping[str, Any] | None = None
-
-    def open(self, source: Any) -> Opened:
-        formats, what = OBJECTS, "The targets"
-        if isinstance(source, str | os.PathLike):
-            source = Location(source, self.storage_options)
-            formats, what = FILES, str(source)
-        found = next((format for format in formats if format.matches(source)), None)
-        if found is None:
-            known = ", ".join(format.name for format in formats)
-            raise InputError(f"The ending of {what} is not that of a known format: {known}.")
-        if self.variable is not None and found.option != "variable":
-            raise InputError(f"{what}: a single array has no variable {self.variable!r}.")
-        options = [getattr(self, found.option)] if found.option else []
-        opened, axes = found.open(source, *options)
-        if opened.dtype.kind == "c":
-            raise complex_values(opened.locations[0] if opened.locations else "The array")
-        return opened, axes
+def open_source(
+    source: Any, variable: str | None, annotations: Collection[str], storage_options: StorageOptions
+) -> Opened:
+    formats, what = OBJECTS, "The targets"
+    if isinstance(source, str | os.PathLike):
+        source = Location(source, storage_options)
+        formats, what = FILES, str(source)
+    found = next((format for format in formats if format.matches(source)), None)
+    if found is None:
+        known = ", ".join(format.name for format in formats)
+        raise InputError(f"The ending of {what} is not that of a known format: {known}.")
+    if variable is not None and found.option != "variable":
+        raise InputError(f"{what}: a single array has no variable {variable!r}.")
+    if found.option is None:
+        opened, axes = found.open(source)
+    else:
+        opened, axes = found.open(source, variable if found.option == "variable" else annotations)
+    if opened.dtype.kind == "c":
+        raise complex_values(opened.locations[0] if opened.locations else "The array")
+    return opened, axes

@@ -20,7 +20,7 @@ class SparseSource(Source):
         self, values: Source, indices: Source, pointers: Array, shape: tuple[int, ...], major: int
     ) -> None:
         self.values, self.indices, self.pointers, self.major = values, indices, pointers, major
-        self.shape, self.dtype = shape, values.dtype
+        self.shape, self.dtype, self.read_dtype = shape, values.dtype, values.dtype
         self.locations, self.part, self.shipped = values.locations, values.part, values.shipped
         self.chunks = (1, shape[1]) if major == 0 else (shape[0], 1)
         self.density = int(pointers[-1]) / max(shape[0] * shape[1], 1)

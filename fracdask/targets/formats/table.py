@@ -82,8 +82,6 @@ def open_text(location: Location, listed: Collection[str]) -> tuple[Source, Axes
         numeric, numbers, text = read_sheet(
             file, str(location), layout, set(listed), lambda name: name in named
         )
-    if not len(numeric):
-        raise InputError(f"{location} has no column of numbers.")
     source = ArraySource(numbers)
     source.locations = (location,)
     columns = {position: pd.Index(typed(cells)) for position, cells in text.items()}
@@ -113,10 +111,7 @@ class ParquetSource(Source):
         self.starts = np.cumsum([0, *groups])
         self.shape = (int(self.starts[-1]), len(fields))
         self.chunks = (max(groups, default=1), 1)
-
-    @property
-    def read_dtype(self) -> np.dtype:
-        return np.result_type(self.dtype, np.float32)  # a null needs NaN
+        self.read_dtype = np.result_type(dtype, np.float32)  # a null needs NaN
 
     def read(self, box: Box, log: ReadLog) -> Array:
         rows, columns = box
@@ -143,9 +138,8 @@ def open_parquet(location: Location, listed: Collection[str]) -> tuple[Source, A
         raise InputError(f"{location} has no column of numbers.")
     index = described.index if len(described) == sum(groups) else pd.RangeIndex(sum(groups))
     values, dtypes = empty.columns[is_value], numpy_dtypes(empty.loc[:, is_value])
-    source = ParquetSource(
-        location, fields[is_value].tolist(), np.result_type(*set(dtypes)), groups
-    )
+    dtype = np.result_type(*set(dtypes))
+    source = ParquetSource(location, fields[is_value].tolist(), dtype, groups)
     is_number = described.columns.isin(values)
     return TargetTable(
         source,

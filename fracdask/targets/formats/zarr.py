@@ -44,18 +44,14 @@ class ZarrSource(Source):
         self.metadata: Any = array.metadata
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
         self.packing = packing_of(array)
-
-    @property
-    def read_dtype(self) -> np.dtype:
-        return self.packing.decoded_dtype(self.dtype)
+        self.read_dtype = self.packing.decoded_dtype(self.dtype)
 
     def read(self, box: Box, log: ReadLog) -> Array:
         (location,) = self.locations
         store = WatchedStore(location)
+        array = zarr.AsyncArray(self.metadata, StorePath(store))
         try:
-            values = np.asarray(
-                run_here(zarr.AsyncArray(self.metadata, StorePath(store)).getitem(box))
-            )
+            values = np.asarray(run_here(array.getitem(box)))
         except (FracdaskError, MemoryError):
             raise
         except Exception as error:  # each codec has its own
@@ -112,21 +108,16 @@ def store_location(store: Any) -> Location | None:
 
 
 def open_node(location: Location) -> Node | None:
+    # Consolidated metadata may be stale, but over HTTP it is the only way to list a group.
+    consolidated = None if location.url.startswith(("http://", "https://")) else False
     try:
-        # Consolidated metadata may be stale, but over HTTP it is the only way to list a group.
-        return zarr.open(
-            WatchedStore(location), mode="r", use_consolidated=None if _is_web(location) else False
-        )
+        return zarr.open(WatchedStore(location), mode="r", use_consolidated=consolidated)
     except FracdaskError:
         raise
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"The Zarr metadata of {location} is damaged ({error}).") from None
-
-
-def _is_web(location: Location) -> bool:
-    return location.url.startswith(("http://", "https://"))
 
 
 def open_zarr(location: Location, variable: str | None) -> tuple[Source, Axes]:
@@ -226,10 +217,10 @@ def _parent(node: Node) -> zarr.Group | None:
         return None
     try:
         parent = open_node(location.parent)
-    except StoreError as error:
-        if isinstance(error, PassingError | NotFoundError):
-            raise
-        return None  # the user may be allowed the array alone
+    except (PassingError, NotFoundError):
+        raise
+    except StoreError:  # the user may be allowed the array alone
+        return None
     return parent if isinstance(parent, zarr.Group) else None
 
 
