@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import Field
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -48,11 +49,9 @@ def parsed(text: Any, written: Any) -> Any:
     if dict in kinds and "=" in text:
         return dict(pairs(text.split(",")))
     for number in (int, float):
-        try:
-            if number in kinds:
+        if number in kinds:
+            with suppress(ValueError):
                 return number(text)
-        except ValueError:
-            continue
     is_text = list not in kinds or kinds & {str, Place, Literal}
     return text if is_text else text.split(",")
 

@@ -37,10 +37,11 @@ def _outcome(attrs: Mapping[str, Any]) -> dict[str, str]:
     counts = {status.name: attrs.get(f"count_{status.name}", 0) for status in OUTCOMES}
     design = ""
     if "rank" in attrs:
-        design = "{samples:,} samples, rank {rank:,}, condition number {condition_number:.3g}"
+        text = "{samples:,} samples, rank {rank:,}, condition number {condition_number:.3g}"
+        design = text.format_map(attrs)
     absent = attrs.get("absent_chunks")
     return {
-        "Design": design.format_map(attrs),
+        "Design": design,
         "Samples": _matching(attrs.get("matched_by")),
         "Folds": attrs.get("folds", ""),
         "Left out": attrs.get("totals_left_out", ""),

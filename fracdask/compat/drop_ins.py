@@ -168,7 +168,7 @@ class FracRidgeRegressorCV(_DropIn):
         out = cross_validate(
             *data, levels, splits, keep="scores", scoring=scoring, own_fractions=True
         )
-        # scikit-learn gives an R² of 1 to a constant that is predicted exactly.
-        perfect = (out["status"] == Status.constant) & (scoring == "r2")
-        scores = (out["cv_score"] + perfect).mean(axis=1, dtype=np.float64)
-        return best_of(data, levels, scores, scoring)
+        scores = out["cv_score"]
+        if scoring == "r2":  # scikit-learn gives 1 to a constant that is predicted exactly
+            scores = np.where(out["status"] == Status.constant, scores + 1, scores)
+        return best_of(data, levels, scores.mean(axis=1, dtype=np.float64), scoring)

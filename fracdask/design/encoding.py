@@ -281,9 +281,7 @@ def _levels(column: pd.Series, explicit: bool) -> list[str]:
         raise InputError(
             f"Column {column.name!r} holds dates. Convert it to numbers, or write C({column.name})."
         )
-    if column.dtype.kind in "mM":
-        return [str(level) for level in sorted(_distinct(column))]
-    if column.dtype.kind in "iuf":
+    if column.dtype.kind in "iufmM":
         return [spelled(level) for level in sorted(_distinct(column))]
     if not explicit:
         _refuse_text_among_numbers(column)

@@ -16,13 +16,11 @@ NOTE = "fracdask_runs"
 
 def runs_in_drift(values: Array, names: pd.Index | None) -> Array | None:
     """By the names of its constants, which outlast joining it with other nuisance."""
-    own = [j for j, name in enumerate(() if names is None else names) if _is_constant(name)]
+    if names is None:
+        return None
+    own = [j for j, name in enumerate(names) if RUN_CONSTANT.fullmatch(str(name))]
     marked = values[:, own] != 0
     return marked.argmax(axis=1) if own and (marked.sum(axis=1) == 1).all() else None
-
-
-def _is_constant(name: object) -> bool:
-    return bool(RUN_CONSTANT.fullmatch(str(name)))
 
 
 def note_runs(frame: pd.DataFrame, run_of: Array) -> None:

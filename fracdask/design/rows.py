@@ -70,15 +70,12 @@ class Rows:
         is_key = theirs or pairing.other_is_label or pairing.order is not None
         self.learn([name for name in ours if is_key or may_be_id(name)])
         if pairing.name == POSITION and labels.size == self.labels.size:
-            self._accompany(Companion(what, labels))
+            self.check_companions(labels, f"the {what}", None)
+            self.companions = [*self.companions, Companion(what, labels)]
         given = given.without(theirs)
         if pairing.order is not None:
             given = given._replace(values=given.values[pairing.order])
         return given, pairing
-
-    def _accompany(self, new: Companion) -> None:
-        self.check_companions(new.labels, f"the {new.what}", None)
-        self.companions = [*self.companions, new]
 
     def check_companions(self, other: Labels, name: str, order: Array | None) -> None:
         """Refuse labels that contradict the order in which `other` is paired with the design."""

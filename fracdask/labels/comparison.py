@@ -108,7 +108,9 @@ def _dates_as_numbers(dates: pd.Index, numbers: pd.Index) -> pd.Index:
 def _dates(first: pd.Index, second: pd.Index) -> Pair:
     if (first.tz is None) != (second.tz is None):
         return _spelled(first, second)
-    return first, second if first.tz is None else second.tz_convert(first.tz)
+    if first.tz is not None:
+        second = second.tz_convert(first.tz)
+    return first, second
 
 
 def _date_and_text(dates: pd.Index, text: pd.Index) -> Pair:

@@ -1,7 +1,7 @@
 """Everything along one axis that could say which row is which."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property, partial
 from typing import Any
@@ -12,8 +12,7 @@ import pandas as pd
 from fracdask.errors import InputError, a_few
 from fracdask.labels.forms import counts_as_text, flat_index, is_default_index, is_positional
 from fracdask.labels.names import may_be_id, own_name, says_id
-
-SampleId = str | Sequence[str] | bool | None
+from fracdask.options import SampleId
 
 # A list of IDs with a few blanks or repeats is still a list of IDs.
 NEARLY_DISTINCT = 0.75
@@ -198,7 +197,7 @@ class Labels:
     size: int
     keys: Sequence[Key] = ()
     data: DataColumns | None = None
-    used: Collection[Any] = field(default=frozenset())  # data that stays, even as the key
+    used: Collection[Any] = frozenset()  # data that stays, even as the key
     doubtful: Sequence[Key] = ()  # left out of the fit, which is right only for the key
     sample_id: SampleId = None  # once it is given, `keys` are only those that it names
 
@@ -224,14 +223,8 @@ class Labels:
     def in_doubt(self) -> list[Key]:
         """The columns of distinct whole numbers that could as well be IDs as measurements."""
         named = [] if self.data is None else self._data_keys(self.data.named_like_ids)
-        return [
-            key
-            for key in named
-            if key.role is Role.DATA
-            and key.is_whole
-            and key.is_nearly_distinct
-            and key.values.max() > 1
-        ]
+        whole = [key for key in named if key.role is Role.DATA and key.is_whole]
+        return [key for key in whole if key.is_nearly_distinct and key.values.max() > 1]
 
     def _data_keys(self, positions: Iterable[int]) -> list[Key]:
         assert self.data is not None

@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from fracdask.errors import a_few
-from fracdask.labels.comparison import YEARS, comparable, digits_of, ignoring_case, spelled
+from fracdask.labels.comparison import YEARS, comparable, digits_of, ignoring_case
 from fracdask.labels.keys import Key, Labels, Role
 from fracdask.labels.names import folded, says_id
 from fracdask.numerics.arrays import Array
@@ -63,10 +62,6 @@ class Link:
         return _overlap(*self.values)
 
     @property
-    def could_be_key(self) -> bool:
-        return any(key.is_nearly_distinct for key in self.keys)
-
-    @property
     def is_measurement(self) -> bool:
         """Two columns of fractions, unless they step evenly as times do; or a trend in years."""
         if any(key.values.dtype.kind == "M" for key in self.keys):
@@ -83,28 +78,6 @@ class Link:
         found = found[order]
         known = wanted.isin(found) & found.isin(wanted) & wanted.notna() & found.notna()
         return bool((wanted[known] == found[known]).all())
-
-    def differences(self, sides: tuple[str, str]) -> str:
-        return differences(self.values, sides)
-
-
-def differences(lists: tuple[pd.Index, pd.Index], sides: tuple[str, str]) -> str:
-    """The labels that keep two lists from matching."""
-    problems = []
-    for labels, others, here, there in ((*lists, *sides), (*lists[::-1], *sides[::-1])):
-        given = labels.dropna()
-        if len(extra := given[~given.isin(others)]):
-            problems.append(f"{len(extra)} in {here} but not in {there} ({_some(extra)})")
-        if given.has_duplicates:
-            problems.append(f"those of {here} repeat ({_some(given[given.duplicated()].unique())})")
-        if labels.hasnans:
-            rows = a_few(np.flatnonzero(labels.isna())).replace("'", "")
-            problems.append(f"those of {here} are blank in row {rows} (counting from 0)")
-    return "; ".join(problems)
-
-
-def _some(labels: pd.Index) -> str:
-    return a_few(map(spelled, labels))
 
 
 def links_between(first: Labels, second: Labels) -> list[Link]:

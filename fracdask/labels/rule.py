@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fracdask.errors import InputError, a_few
+from fracdask.labels.comparison import spelled
 from fracdask.labels.keys import Key, Labels, Role
 from fracdask.labels.links import INDEXES, Link, Strength, links_between
 from fracdask.labels.names import may_be_id
@@ -41,10 +42,6 @@ class Sides:
     noun: str = "sample"
     remedy: str = NAME_THE_KEY
 
-    @property
-    def both(self) -> tuple[str, str]:
-        return self.first, self.second
-
     def title(self, link: Link) -> str:
         return f"{link.first.title} of {self.first} and {link.second.title} of {self.second}"
 
@@ -68,7 +65,8 @@ def by_labels(first: Labels, second: Labels, sides: Sides) -> Pairing:
         if link.strength > strength and _is_near_miss(link, bool(exact)):
             raise _mismatch(link, sides)
     best = [link for link in exact if link.strength == strength]
-    repeated = [link for link in links if link.is_identical and _has_label(link)]
+    identical = [link for link in links if link.is_identical]
+    repeated = [link for link in identical if any(key.is_label for key in link.keys)]
     if strength <= Strength.ROW_NUMBERS and not repeated:
         _refuse_unrelated_labels(first, second, sides)
     if not best:
@@ -78,7 +76,8 @@ def by_labels(first: Labels, second: Labels, sides: Sides) -> Pairing:
     _refuse_rank_as_key(chosen, sides)
     if strength == Strength.ROW_NUMBERS:
         _check_row_numbers(chosen, first, second, sides)
-        if not (chosen.first.name or chosen.second.name) and _only_counts(chosen):
+        unnamed = not (chosen.first.name or chosen.second.name)
+        if unnamed and chosen.is_identical and any(key.only_counts for key in chosen.keys):
             return Pairing()
     columns = _key_columns(chosen, links, (first, second), sides)
     return Pairing(None if chosen.is_identical else chosen.order, chosen.name, columns, chosen)
@@ -104,19 +103,12 @@ def refuse_doubt(labels: Labels, pairing: Pairing, side: int, what: str, remedy:
             )
 
 
-def _has_label(link: Link) -> bool:
-    return any(key.is_label for key in link.keys)
-
-
-def _only_counts(link: Link) -> bool:
-    return link.is_identical and any(key.only_counts for key in link.keys)
-
-
 def _is_near_miss(link: Link, has_other_key: bool) -> bool:
     if link.is_identical:
         return False
     # Labels that repeat, such as runs, need only agree with a key that tells the rows apart.
-    return not has_other_key or (link.could_be_key and not link.is_measurement)
+    could_be_key = any(key.is_nearly_distinct for key in link.keys)
+    return not has_other_key or (could_be_key and not link.is_measurement)
 
 
 def _preference(link: Link) -> tuple[int, int]:
@@ -133,9 +125,29 @@ def _mismatch(link: Link, sides: Sides) -> InputError:
         )
     return InputError(
         f"The {sides.noun} labels differ between {sides.title(link)}: "
-        f"{link.differences(sides.both)}. Give both sides the same {sides.noun}s, each once. "
+        f"{differences(*link.values, sides)}. Give both sides the same {sides.noun}s, each once. "
         f"{sides.remedy}"
     )
+
+
+def differences(first: pd.Index, second: pd.Index, sides: Sides) -> str:
+    """The labels that keep two lists from matching."""
+    problems = []
+    both = (first, sides.first), (second, sides.second)
+    for (labels, here), (others, there) in (both, both[::-1]):
+        given = labels.dropna()
+        if len(extra := given[~given.isin(others)]):
+            problems.append(f"{len(extra)} in {here} but not in {there} ({_some(extra)})")
+        if given.has_duplicates:
+            problems.append(f"those of {here} repeat ({_some(given[given.duplicated()].unique())})")
+        if labels.hasnans:
+            rows = a_few(np.flatnonzero(labels.isna())).replace("'", "")
+            problems.append(f"those of {here} are blank in row {rows} (counting from 0)")
+    return "; ".join(problems)
+
+
+def _some(labels: pd.Index) -> str:
+    return a_few(map(spelled, labels))
 
 
 def _refuse_unrelated_labels(first: Labels, second: Labels, sides: Sides) -> None:
@@ -191,11 +203,8 @@ def _check_row_numbers(link: Link, first: Labels, second: Labels, sides: Sides) 
 
 def _joint_key(links: Sequence[Link], first: Labels, sides: Sides) -> Pairing | None:
     """Columns such as subject and visit, which repeat but together tell the rows apart."""
-    parts = [
-        link
-        for link in links
-        if link.strength == Strength.LABELS and not link.is_measurement and link.first.name
-    ]
+    named = [link for link in links if link.strength == Strength.LABELS and link.first.name]
+    parts = [link for link in named if not link.is_measurement]
     if len(parts) < 2 or all(link.is_identical and not _has_id(link) for link in parts):
         return None
     wanted, found = (pd.MultiIndex.from_arrays([link.values[i] for link in parts]) for i in (0, 1))

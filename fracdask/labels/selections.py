@@ -10,16 +10,13 @@ from fracdask.digests import digest
 from fracdask.errors import InputError
 from fracdask.labels.comparison import comparable
 from fracdask.labels.forms import flat_index, is_positional
-from fracdask.labels.links import differences
-from fracdask.labels.rule import Sides
+from fracdask.labels.rule import Sides, differences
 from fracdask.numerics.arrays import Array
 
 ORDER, PROBED_LABELS = "order", 2000
 
 
-def positions(
-    wanted: pd.Index, found: pd.Index, sides: Sides, spare_ok: bool = False
-) -> Array | None:
+def _positions(wanted: pd.Index, found: pd.Index, sides: Sides, spare_ok: bool) -> Array | None:
     """Where each wanted label is among the found ones; None if they are already in that order."""
     wanted, found = comparable(flat_index(wanted), flat_index(found))
     if wanted.equals(found):
@@ -28,7 +25,7 @@ def positions(
     kept, distinct = found[usable], wanted.unique()
     if not kept.is_unique or len(kept) != len(distinct) or not distinct.isin(kept).all():
         raise InputError(
-            f"The {sides.noun} labels differ: {differences((distinct, kept), sides.both)}. Give "
+            f"The {sides.noun} labels differ: {differences(distinct, kept, sides)}. Give "
             f"both sides the same {sides.noun}s, each once."
         )
     return np.flatnonzero(usable)[kept.get_indexer(wanted)]
@@ -51,7 +48,7 @@ def find_selection(
         unlabelled = is_positional(selected) and not selected.isin(given).all()
         if unlabelled and len(selected) == len(given):
             return None
-        return positions(selected, given, sides, spare_ok)
+        return _positions(selected, given, sides, spare_ok)
     inside = whole and selected.min() >= 0 and selected.max() < len(given)
     if len(selected) == len(given):
         if inside and not is_positional(selected):
@@ -90,7 +87,7 @@ def find_values(targets: pd.Index, valued: pd.Index, sides: Sides) -> Array | No
         return find_selection(valued, targets, Sides(sides.second, sides.first, sides.noun))
     if is_positional(valued) and len(valued) == len(targets) and not targets.isin(valued).all():
         return None
-    return positions(targets, valued, sides, spare_ok=True)
+    return _positions(targets, valued, sides, spare_ok=True)
 
 
 def ambiguous_order(sides: Sides) -> InputError:

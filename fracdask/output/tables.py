@@ -29,7 +29,8 @@ def _frames(array: xr.DataArray, guard: bool) -> Iterator[pd.DataFrame]:
     names = [*array.dims, *(name for name in array.coords if name not in array.dims)]
     step = max(1, ROWS_AT_ONCE * len(array) // array.size)
     # Whole chunks are loaded, so that none is read twice.
-    width = step if array.chunks is None else -(-step // array.chunks[0][0]) * array.chunks[0][0]
+    chunk = 1 if array.chunks is None else array.chunks[0][0]
+    width = -(-step // chunk) * chunk
     for first in range(0, len(array), width):
         loaded = array[first : first + width].compute()
         for start in range(0, len(loaded), step):

@@ -39,15 +39,13 @@ def _plain(spelling: str) -> str | None:
 
 def _marks(numbers: list[str], where: Any) -> dict[int, str | None]:
     """Decide whether a comma is the decimal mark or groups thousands."""
-    if not any("," in text for text in numbers):
-        return {}
     # What fits neither form, such as a date, is text.
+    example = next((text for text in numbers if "," in text and _is_marked(text)), None)
+    if example is None:
+        return {}
     marked = list(filter(_is_marked, numbers))
     as_comma = all(map(DECIMAL_COMMA.fullmatch, marked))
     as_point = all(map(DECIMAL_POINT.fullmatch, marked))
-    example = next((text for text in marked if "," in text), None)
-    if example is None:
-        return {}
     if as_comma == as_point:
         raise InputError(
             f"{where} has numbers such as {example!r}, and its other numbers do not settle whether "

@@ -24,11 +24,11 @@ def perhaps_annotations(names: Sequence[Any]) -> set[Any]:
     known = {"gweight", *CHROMOSOME_NAMES}
     if CHROMOSOME_NAMES & set(lowered.values()):
         known |= LOCUS_NAMES
-    return {
-        name
-        for name, lower in lowered.items()
-        if lower in known or may_be_id(name) or not own_name(name)
-    }
+    return {name for name, lower in lowered.items() if lower in known or _may_label_rows(name)}
+
+
+def _may_label_rows(name: Any) -> bool:
+    return isinstance(name, str) and (may_be_id(name) or not own_name(name))
 
 
 def check_listed(listed: Collection[Any], names: Sequence[Any], where: Any) -> None:
@@ -61,8 +61,7 @@ def descriptive_keys(frame: pd.DataFrame) -> dict[int, Key]:
     """By position, the columns that are no measurement: text, dates, and numbers that say ID."""
     keys = {}
     for position, (name, dtype) in enumerate(zip(frame.columns, frame.dtypes, strict=True)):
-        suspect = isinstance(name, str) and (may_be_id(name) or not own_name(name))
-        if is_numeric(dtype) and not suspect:
+        if is_numeric(dtype) and not _may_label_rows(name):
             continue
         key = column_key(name, frame.iloc[:, position])
         numbers_an_id = says_id(name) and key.is_whole and key.values.max() > 1

@@ -95,7 +95,8 @@ def _is_title(cells: list[str], following: list[str], width: int, used: int) -> 
         return not heads_values and cells[0].startswith("#")
     if len(cells) < width - 1 or any(cells[width:]):
         return True
-    return _filled(cells) == 1 < used and bool(cells[0]) and not (heads_values and width == 2)
+    only_first_cell = bool(cells[0]) and _filled(cells) == 1
+    return only_first_cell and used > 1 and not (heads_values and width == 2)
 
 
 def _is_header(cells: list[str], width: int) -> bool:

@@ -1,7 +1,8 @@
 """Parquet files."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import IO, Any
 
 from fracdask.extras import require
@@ -25,9 +26,5 @@ def read_fields(file: IO[bytes], groups: range, positions: Sequence[int]) -> lis
 
 def _numbered(names: list[str]) -> list[tuple[str, int]]:
     """Each name, and how often it has occurred so far."""
-    seen: Counter[str] = Counter()
-    numbered = []
-    for name in names:
-        seen[name] += 1
-        numbered.append((name, seen[name]))
-    return numbered
+    counters: dict[str, Iterator[int]] = defaultdict(count)
+    return [(name, next(counters[name])) for name in names]
