@@ -1,7 +1,5 @@
 """Write a variable as a long table: one row for each value, target by target."""
 
-import gzip
-import io
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -31,7 +29,8 @@ def _frames(array: xr.DataArray, guard: bool) -> Iterator[pd.DataFrame]:
     names = [*array.dims, *(name for name in array.coords if name not in array.dims)]
     step = max(1, ROWS_AT_ONCE * len(array) // array.size)
     # Whole chunks are loaded, so that none is read twice.
-    width = step if array.chunks is None else -(-step // array.chunks[0][0]) * array.chunks[0][0]
+    chunk = 1 if array.chunks is None else array.chunks[0][0]
+    width = -(-step // chunk) * chunk
     for first in range(0, len(array), width):
         loaded = array[first : first + width].compute()
         for start in range(0, len(loaded), step):
@@ -55,16 +54,9 @@ def _cells(labels: xr.DataArray, guard: bool) -> np.ndarray:
 
 def write_text(array: xr.DataArray, file: IO[bytes], name: str) -> None:
     separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
-    with ExitStack() as stack:
-        raw: Any = (
-            stack.enter_context(gzip.GzipFile("", "wb", 1, file)) if name.endswith(".gz") else file
-        )
-        text = io.TextIOWrapper(raw, "utf-8", newline="")
-        for index, frame in enumerate(_frames(array, guard=True)):
-            header = index == 0 and [as_text(column) for column in frame.columns]
-            frame.to_csv(text, sep=separator, index=False, header=header, lineterminator="\r\n")
-        text.flush()
-        text.detach()
+    for index, frame in enumerate(_frames(array, guard=True)):
+        header = [as_text(column) for column in frame.columns] if index == 0 else False
+        frame.to_csv(file, sep=separator, index=False, header=header, lineterminator="\r\n")
 
 
 def write_parquet(array: xr.DataArray, file: IO[bytes], name: str) -> None:
