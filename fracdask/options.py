@@ -45,6 +45,16 @@ class Place(str):
         return core_schema.with_info_after_validator_function(beside_job_file, text)
 
 
+class Whole(int):
+    """A whole number in a job file. Pydantic's own would read "0-2" as −2."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> Any:
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_plain_validator_function(lambda value: int(str(value)))
+
+
 # How job files spell what Python gives as arrays.
 _Numbers = float | list[float]
 _Labels = Place | list[int | str]
@@ -137,7 +147,7 @@ class FormulaOptions(Options):
 class SeriesOptions(Options):
     """In Python these are the functions `lagged` and `drift`."""
 
-    lags: Sequence[int] | None = option(None, list[int], "Delay the design within each run.")
+    lags: Sequence[int] | None = option(None, list[Whole], "Delay the design within each run.")
     drift: int | None = option(None, int, "Project out polynomials of this degree in each run.")
 
 

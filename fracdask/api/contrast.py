@@ -1,6 +1,7 @@
 """What the derivatives share: a fit at one level for each target, and the contrast of it."""
 
 import difflib
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,12 +18,14 @@ from fracdask.design.rows import Rows
 from fracdask.digests import digest
 from fracdask.engine.array_reader import ArrayReader
 from fracdask.errors import InputError, a_few
+from fracdask.files.location import Location
 from fracdask.labels.rule import Sides
 from fracdask.labels.selections import find_values, refuse_reordered
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.derivatives import Contrast, DesignTerms
 from fracdask.operations.levels import Levels
 from fracdask.options import ContrastOptions, ModelOptions, StorageOptions
+from fracdask.result.open import open_result
 from fracdask.run.job import Job
 from fracdask.targets.open import TargetsLike
 from fracdask.targets.source import Coordinate
@@ -43,7 +46,11 @@ class ContrastStudy(Study):
         self.dim = "alpha" if held.fraction is None else "fraction"
         levels, model = Levels(self.dim, np.ones(1)), ModelOptions(keep="scores")
         super().__init__(design, targets, levels, model, storage_options)
-        self.level = self._level(getattr(held, self.dim))
+        level = getattr(held, self.dim)
+        if isinstance(level, str | os.PathLike):
+            level = open_result(level, storage_options=storage_options)
+        self.level_store = getattr(level, "encoding", {}).get("source", "")
+        self.level = self._level(level)
         weakest = self.level[self.level > 0].min(initial=1)
         self.levels = Levels(self.dim, np.array([weakest]))
         self.weights, self.offset = self._contrast(held.of)
@@ -139,8 +146,10 @@ class ContrastStudy(Study):
         coords = sample_coordinates(self.design)
         if regressors is not None:
             coords["regressor"] = Coordinate(("regressor",), regressors)
+        is_local = os.path.isabs(self.level_store)
         return replace(
             job,
+            locations=[*job.locations, Location(self.level_store)] if is_local else job.locations,
             coords={**self.aligned.coords, **coords},
             attrs={
                 key: value

@@ -22,7 +22,7 @@ from fracdask.labels.selections import find_selection, refuse_reordered
 from fracdask.numerics.arrays import EPS64, Array
 from fracdask.numerics.factor.pieces import borrowed, column_spans
 from fracdask.numerics.factor.problem import Problem
-from fracdask.result.compact import alphas_of, is_compact
+from fracdask.result.compact import alphas_of, stands_for_coef
 from fracdask.result.open import open_result
 from fracdask.run.job import Job, Samples
 from fracdask.targets.align import Aligned
@@ -41,7 +41,8 @@ class FittedModel:
             result = open_result(result, storage_options=storage_options)
         if not isinstance(result, xr.Dataset) or "intercept" not in result:
             raise InputError("The first argument must be a result of fit or fit_cv, or its path.")
-        if "coef" not in result and not is_compact(result):
+        self.is_compact = stands_for_coef(result)
+        if "coef" not in result and not self.is_compact:
             raise InputError(
                 'This result has no coefficients. Fit again with keep="coef" or "compact".'
             )
@@ -66,11 +67,11 @@ class FittedModel:
 
     @property
     def width(self) -> int:
-        return self.result.sizes["component" if is_compact(self.result) else "regressor"]
+        return self.result.sizes["component" if self.is_compact else "regressor"]
 
     def in_own_terms(self, problem: Problem) -> Problem:
         """The new design with the fit's columns or, for a compact result, its components."""
-        if not is_compact(self.result):
+        if not self.is_compact:
             return problem.columns(self.columns)
         coef_map, order = self.result["coef_map"], np.arange(problem.matrix.shape[1])[self.columns]
         matrix = np.zeros((len(problem.matrix), self.width))
@@ -84,7 +85,7 @@ class FittedModel:
     def fields(self, matrix: Array) -> dict[str, Any]:
         """The fields of an `ApplyModel` for a matrix in the model's own terms."""
         result, image = self.result, matrix.T
-        eigenvalues = result["eigenvalue"].to_numpy() if is_compact(result) else None
+        eigenvalues = result["eigenvalue"].to_numpy() if self.is_compact else None
         levels = tuple((dim, result.sizes[dim]) for dim in self.level_dims)
         return {
             "levels": levels,
@@ -95,7 +96,7 @@ class FittedModel:
 
     def job(self, name: str, build: Any, coords: dict[str, Coordinate], **attrs: Any) -> Job:
         result = self.result
-        model = [result["rotated"], alphas_of(result)] if is_compact(result) else [result["coef"]]
+        model = [result["rotated"], alphas_of(result)] if self.is_compact else [result["coef"]]
         parts = [part.variable for part in (result["intercept"], *model)]
         if parts[1].chunks is not None:  # so that the maps of a stored result are not loaded whole
             width = parts[1].chunksizes["target"]
@@ -120,6 +121,7 @@ class FittedModel:
             locations=locations,
             named=self.is_path,
             design_bytes=self.design.held_bytes,
+            files=self.design.files,
         )
 
 

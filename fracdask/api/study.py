@@ -8,6 +8,7 @@ import numpy as np
 
 from fracdask.aliases import Table
 from fracdask.design.design import Design, DesignLike, as_design
+from fracdask.design.files import files_among
 from fracdask.errors import InputError
 from fracdask.labels.selections import order_mark
 from fracdask.numerics.arrays import Array, precision_of, result_dtype
@@ -51,6 +52,7 @@ class Study:
                 'The lasso has no rotated solution for keep="compact". Use keep="coef".'
             )
         given = as_design(design)
+        self.files = [*given.files, *files_among(groups)]
         rows = given.rows.copy()
         self.groups = rows.vector(groups, "groups", are_labels=True)
         self.targets = open_targets(targets, storage_options=storage_options)
@@ -121,6 +123,7 @@ class Study:
             locations=targets.locations,
             named=targets.are_files,
             describe=self._describe,
+            files=self.files,
             footprint=self.footprint,
             design_bytes=self.design.held_bytes,
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import xarray as xr
 
-from fracdask.design.files import file_and_part
+from fracdask.design.files import files_among
 from fracdask.errors import InputError
 from fracdask.files.location import Location
 from fracdask.output.export import check_export, export, refuse_input
@@ -39,5 +39,7 @@ class Exports:
 
 def _small_inputs(job: Any) -> list[Location]:
     design, model = job.design, job.model
-    given = design.matrix, design.nuisance, design.sample_weight, design.runs, model.groups
-    return [Location(file_and_part(text)[0]) for text in given if isinstance(text, str)]
+    files = files_among(
+        design.matrix, design.nuisance, design.sample_weight, design.runs, model.groups
+    )
+    return [Location(file) for file in files]

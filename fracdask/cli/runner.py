@@ -22,7 +22,7 @@ from fracdask.engine.threads import core_count
 from fracdask.engine.workers import SHARE_OF_LIMIT, machine_memory, parse_memory
 from fracdask.errors import InputError, a_few
 from fracdask.files.location import Location
-from fracdask.result.open import open_result, state_of
+from fracdask.result.open import state_of
 from fracdask.targets.align import Targets
 from fracdask.targets.open import open_targets
 
@@ -65,9 +65,6 @@ def _operation(job: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
     if contrast.of is None:
         raise InputError("`sensitivity` needs `of`: a regressor, or weights by name.")
     given = contrast.given(*options.CONTRAST)
-    for level in ("fraction", "alpha"):
-        if isinstance(given.get(level), str):
-            given[level] = open_result(given[level], storage_options=job.run.storage_options)
     if contrast.given(options.DirectionOptions):
         return fracdask.directional_derivative, given
     return fracdask.influence if "k" in given else fracdask.sensitivity, given
@@ -134,7 +131,11 @@ def _design(job: Any, targets: Targets | None) -> Design:
     if section.lags is not None:
         paired = {"nuisance": design.nuisance, "sample_weight": design.problem.weights}
         delayed = lagged(design.to_matrix(), section.lags, rows.runs)
-        design = Design(delayed, **given | paired | {"sample_id": False, "runs": None})
+        files, design = (
+            design.files,
+            Design(delayed, **given | paired | {"sample_id": False, "runs": None}),
+        )
+        design.files = files
         design.rows = replace(rows, labels=rows.labels.only_using(()), key_columns=())
     if section.drift is not None:
         design = design.with_nuisance(drift(rows.runs, section.drift).to_numpy())

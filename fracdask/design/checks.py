@@ -103,10 +103,10 @@ def checked_matrix(matrix: Any, what: str, names: Sequence[Any] | None) -> tuple
         )
     outside = (largest > 0) & ((largest <= 1 / LARGEST_VALUE) | (largest >= LARGEST_VALUE))
     if outside.any():
-        column = int(outside.argmax())
-        name = column if names is None else names[column]
+        first = int(outside.argmax())
+        name = first if names is None else names[first]
         raise InputError(
-            f"In column {str(name)!r}, the {what}'s largest value is {largest[column]:.3g}, "
+            f"In column {str(name)!r}, the {what}'s largest value is {largest[first]:.3g}, "
             f"outside the supported {1 / LARGEST_VALUE:g} to {LARGEST_VALUE:g}. Change its units."
         )
     return values, precision_of(given.dtype)

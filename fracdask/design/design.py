@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 from fracdask.aliases import Table
 from fracdask.design.checks import LARGEST_COPY, checked_problem
 from fracdask.design.covariates import formula_table, sheet_labels
-from fracdask.design.encoding import Encoding
+from fracdask.design.encoding import Encoding, check_present
+from fracdask.design.files import files_among
 from fracdask.design.formula import mentions, parse
 from fracdask.design.known_runs import runs_in_drift
 from fracdask.design.matrices import LabelledMatrix, labelled_matrix
@@ -74,6 +75,7 @@ class Design:
         runs: Table | None = None,
     ) -> None:
         given = labelled_matrix(matrix, "design", sample_id)
+        self.files = files_among(matrix, nuisance, sample_weight, runs)
         self.rows = rows_of(given, sample_id)
         confounds = self.rows.matrix(nuisance, "nuisance")
         weights = self.rows.vector(sample_weight, "sample_weight")
@@ -159,7 +161,11 @@ class Design:
         }
         recipe = _Recipe(formula, sheet.frame, others, props, _by_label(penalty_weights), options)
         design = recipe.without(rows.key_columns).design()
-        design.rows = rows
+        # A term that is only taken away must be spelled right too.
+        known = {str(name).casefold() for name in (*sheet.frame, *(k.column for k in sheet.keys))}
+        for name in sorted(name for name in columns if name.casefold() not in known):
+            check_present(sheet.frame, name)
+        design.rows, design.files = rows, files_among(table, nuisance, sample_weight, runs)
         return design
 
     def encoded_as(self, encoding: Encoding) -> Design:
@@ -174,14 +180,14 @@ class Design:
         )
         used = frozenset(encoding.columns)
         design.rows = replace(self.rows, labels=self.rows.labels.only_using(used))
-        design._evident_runs = self._evident_runs
+        design._evident_runs, design.files = self._evident_runs, self.files
         return design
 
     def with_rows(self, rows: Rows) -> Design:
         """This design, less any column that pairing has since shown to be its key."""
         keys = [name for name in rows.key_columns if name not in self.rows.key_columns]
         design = self._without(keys) if keys else copy(self)
-        design.rows = rows
+        design.rows, design.files = rows, self.files
         return design
 
     def _without(self, keys: Collection[Any]) -> Design:

@@ -160,7 +160,10 @@ class Encoding:
         if name in self.means:
             return numeric_values(table, covariate) - self.means[name]
         codes, found = pd.factorize(_column(table, covariate.columns[0]))
-        position = pd.Index(self.levels[name]).get_indexer([spelled(level) for level in found])
+        given = [spelled(level) for level in found]
+        if set(self.levels[name]) <= {"False", "True"}:  # R and Excel write TRUE
+            given = [level.capitalize() for level in given]
+        position = pd.Index(self.levels[name]).get_indexer(given)
         if (position < 0).any():
             raise InputError(
                 f"{name} has the level {a_few(found[position < 0])}, which the fit has not seen. "
@@ -222,13 +225,17 @@ def _distinct(column: pd.Series) -> Any:
     return values
 
 
-def _column(table: pd.DataFrame, name: str) -> pd.Series:
+def check_present(table: pd.DataFrame, name: str) -> None:
     if name not in table.columns:
         near = difflib.get_close_matches(name, list(table.columns), cutoff=0.5) or table.columns
         raise InputError(
             f"The formula has {name!r}, which is not a column of the table. Did you mean "
             f"{a_few(near)}?"
         )
+
+
+def _column(table: pd.DataFrame, name: str) -> pd.Series:
+    check_present(table, name)
     column = table[name]
     if column.ndim > 1:
         raise InputError(f"The table has several columns named {name!r}. Rename them.")

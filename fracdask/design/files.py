@@ -24,6 +24,11 @@ def file_and_part(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
     return path.with_name(name), part
 
 
+def files_among(*sources: Any) -> list[str]:
+    paths = (source for source in sources if isinstance(source, str | os.PathLike))
+    return [str(file_and_part(path)[0].resolve()) for path in paths]
+
+
 def read_file(source: str | os.PathLike[str], wanted: Wanted | None = None) -> Any:
     """An array or a `Table`. "file:a,b" picks columns of a table, or an array of a file."""
     path, part = file_and_part(source)

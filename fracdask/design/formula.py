@@ -52,6 +52,10 @@ def _syntax(text: str) -> "Syntax":
     return syntax_of(text)
 
 
+def _folded(term: Term) -> frozenset[str]:
+    return frozenset(covariate.name.casefold() for covariate in term)
+
+
 class _Expansion:
     """formulaic's own has no bound on its work, and gives %in% another meaning than R's."""
 
@@ -88,6 +92,9 @@ class _Expansion:
             case "-":
                 self.intercept = self.intercept and ONE not in more
                 for term in more:
+                    if term and term not in terms:  # a name's letter case may differ
+                        self.spend(len(terms))
+                        term = {_folded(own): own for own in terms}.get(_folded(term), term)
                     terms.pop(term, None)
             case ":":
                 terms = self.crossed(terms, more)

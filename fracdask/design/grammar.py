@@ -36,6 +36,8 @@ class _Operators(OperatorResolver):
 
     def resolve(self, token: Token) -> Any:
         """Neighbouring signs, as in ~ -1, come as one token."""
+        if token.token == "**":
+            raise InputError("A formula writes ** as ^, as in (a + b + c)^2.")
         symbols = ["in"] if token.token == "in" else token.token
         return ((token, self.operator_table[symbol]) for symbol in symbols)
 

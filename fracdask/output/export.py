@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from fracdask.operations.variables import DESCRIPTIONS
 from fracdask.output.maps import write_map
 from fracdask.output.tables import write_parquet, write_text
 from fracdask.result.open import open_result
+from fracdask.store.layout import INPUT_FILES, PRIVATE, ROOT
 
 Writer = Callable[[xr.DataArray, Any, str], None]
 WRITERS: dict[tuple[str, ...], Writer] = {
@@ -48,6 +50,14 @@ def refuse_input(file: str | os.PathLike[str], inputs: Iterable[Location]) -> No
             raise StoreError(
                 f"Writing {file} would change the input {location}. Choose another name."
             )
+
+
+def sources_of(result: xr.Dataset) -> list[Location]:
+    """The local files that it was made from, and the parts of its own store."""
+    targets, store = str(result.attrs.get("targets")), result.encoding.get("source", "")
+    paths = [targets, *targets.split(", "), *json.loads(result.attrs.get(INPUT_FILES, "[]"))]
+    paths += [os.path.join(store, str(name)) for name in (ROOT, PRIVATE, *result.variables)]
+    return [Location(path) for path in paths if os.path.isabs(path)]
 
 
 @contextmanager
@@ -117,9 +127,8 @@ def export(
         )
     array = _selected(dataset[variable].drop_vars([variable], errors="ignore"), selection)
     file = Path(path).expanduser()
-    origin, name = str(dataset.attrs.get("targets")), file.name.lower()
-    inputs = [origin, *origin.split(", ")]
-    refuse_input(file, [Location(text) for text in inputs if os.path.isabs(text)])
+    name = file.name.lower()
+    refuse_input(file, sources_of(dataset))
     with written(file) as opened:
         if name.endswith(".gz"):
             with gzip.GzipFile("", "wb", 1, opened) as packed:

@@ -19,7 +19,7 @@ from fracdask.errors import InputError
 from fracdask.extras import require
 from fracdask.operations.variables import OUTCOMES
 from fracdask.output import plots
-from fracdask.output.export import check_destination, written
+from fracdask.output.export import check_destination, refuse_input, sources_of, written
 from fracdask.result.grid import grid_of
 from fracdask.result.open import open_result
 
@@ -59,7 +59,14 @@ def write_report(
     name = next((name for name in ("cv_r2", "r2") if name in dataset), None)
     if name is None:
         raise InputError("A report needs the result of fit, fit_cv or score.")
-    dataset = dataset.copy()
+    refuse_input(file, sources_of(dataset))
+    # The maps of a lazy result are computed together, and so once.
+    lazy = [
+        n
+        for n, own in dataset.items()
+        if own.chunks and not {"regressor", "component"} & {*own.dims}
+    ]
+    dataset = dataset.assign(dataset[lazy].compute())
     dataset["status"].load()
     # At the weakest penalty, which is least squares if the fit has it.
     levels = {str(dim): dataset[dim].to_numpy() for dim in dataset[name].dims if dim != "target"}

@@ -17,13 +17,36 @@ from fracdask.numerics.ridge.fractions import alphas_for, length_shares
 from fracdask.operations.levels import checked_levels
 from fracdask.operations.variables import attributes_of
 
-PARTS = ("rotated", "eigenvalue", "coef_map")
+PARTS = {
+    "rotated": {"target", "component"},
+    "eigenvalue": {"component"},
+    "coef_map": {"component", "regressor"},
+}
+# How the names of Dask's layers begin: ours, and those that only pick from an array.
+EXPANDED, SELECTIONS = "fracdask-coef", ("getitem", "shuffle", "transpose", "rechunk")
 MEAN = "component_mean"
 BLOCK_BYTES = 2**23
 
 
 def is_compact(result: xr.Dataset) -> bool:
-    return all(name in result for name in PARTS)
+    """Whether it has the parts, and no `where` or `concat` has spread them over the targets."""
+    return all(name in result and set(result[name].dims) <= dims for name, dims in PARTS.items())
+
+
+def stands_for_coef(result: xr.Dataset) -> bool:
+    """Whether the parts may be used instead of `coef`, which a user may have changed."""
+    if not is_compact(result) or "coef" not in result:
+        return is_compact(result)
+    coef = result["coef"].data
+    if not isinstance(coef, da.Array):
+        return False
+    layers = [coef.name]
+    for layer in layers:
+        if not layer.startswith(EXPANDED):
+            if not layer.startswith(SELECTIONS):
+                return False
+            layers.extend(coef.dask.dependencies[layer])
+    return any(layer.startswith(EXPANDED) for layer in layers)
 
 
 def alphas_of(result: xr.Dataset) -> xr.DataArray:
@@ -66,7 +89,8 @@ def at_fractions(result: xr.Dataset, fractions: ArrayLike) -> xr.Dataset:
     """
     if not (isinstance(result, xr.Dataset) and is_compact(result) and "target" in result.dims):
         raise InputError(
-            'at_fractions needs a result of keep="compact", with its target dimension.'
+            'at_fractions needs a result of keep="compact", with its target dimension. Pick '
+            "targets with `sel` or `isel`, since `where` and `concat` spoil its shared parts."
         )
     levels, rotated = checked_levels(fractions, None).values, _rotated(result)
     eigenvalues = result["eigenvalue"].to_numpy()
@@ -99,16 +123,16 @@ def _rotated(result: xr.Dataset) -> da.Array:
 def _coefficients(result: xr.Dataset, alphas: Any, image: Any = None) -> da.Array:
     rotated = _rotated(result)
     image = result["coef_map"].data if image is None else image
-    inputs = [(alphas, (1, rotated.chunks[0])), (result["eigenvalue"].data, -1), (image, -1)]
+    inputs = [(alphas, (1, rotated.chunks[0])), (result["eigenvalue"].data, -1), (image, {0: -1})]
     alphas, eigenvalues, image = (
         values.rechunk(chunks)
         if isinstance(values, da.Array)
-        else da.from_array(values, chunks, name=False)
+        else da.from_array(values, -1, name=False).rechunk(chunks)
         for values, chunks in inputs
     )
     return da.blockwise(
         _expand, "ftr", rotated, "tc", alphas, "ft", eigenvalues, "c", image, "cr",
-        concatenate=True, meta=np.empty((0, 0, 0), rotated.dtype),
+        token=EXPANDED, concatenate=True, meta=np.empty((0, 0, 0), rotated.dtype),
     )  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Unpack
 
+import numpy as np
 import xarray as xr
 
 from fracdask.engine.executor import Executor, Totals
@@ -145,6 +146,9 @@ class Execution:
         )
         width = store.resumed.block_width if store and store.resumed else None
         plan = replace(make_plan(demand, self.resources, width), folds=self.operation.folds_made)
+        constants = sum(_bytes_of(values) for _, values in self.operation.constants().values())
+        written = plan.bytes_written + constants if store else 0
+        plan = replace(plan, result_bytes=plan.result_bytes + constants, bytes_written=written)
         return plan if route is None else route.adjusted(plan)
 
     @property
@@ -185,7 +189,7 @@ class Execution:
             arrays = {
                 v.name: (v.dims, sink.arrays[v.name], attributes_of(v.name)) for v in sink.variables
             }
-            result = frame.assign({**arrays, **self._reduced(totals)})
+            result = frame.compute(scheduler="sync").assign({**arrays, **self._reduced(totals)})
             result = presented(result.assign_attrs(_outcome(totals), complete=1))
         else:
             contents = Contents(operation, frame, blocks, job.named, isinstance(self.route, Summed))
@@ -240,6 +244,10 @@ class Execution:
         for answer in answers.values():
             if isinstance(answer, StoreError) and not isinstance(answer, PassingError):
                 raise answer
+
+
+def _bytes_of(values: Any) -> int:
+    return int(np.prod(values.shape)) * np.dtype(values.dtype).itemsize
 
 
 def _outcome(totals: Totals) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """A job: its inputs, its labels, and how to make its operation."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +20,7 @@ from fracdask.numerics.cv.folds import Split
 from fracdask.numerics.factor.memory import Footprint
 from fracdask.numerics.factor.problem import Problem
 from fracdask.operations.base import Operation
-from fracdask.store.layout import FORMAT_VERSION, labelled
+from fracdask.store.layout import FORMAT_VERSION, INPUT_FILES, labelled
 from fracdask.targets.align import Aligned
 from fracdask.targets.columns import Columns
 from fracdask.targets.source import ArraySource, Coordinate
@@ -46,6 +47,7 @@ class Job:
     aligned: Aligned | None = None  # the targets, which are the last input
     summable: bool = False  # whether the operation needs only sums over samples
     locations: Sequence[Location] = ()
+    files: Sequence[str] = ()  # local inputs that were read whole
     named: bool = False  # whether paths identify all inputs
     design_bytes: int = 0  # of our own copy
     describe: Callable[[Any], Mapping[str, Any]] = field(default=lambda operation: {})
@@ -87,6 +89,8 @@ class Job:
         """The result without its per-target variables."""
         versions = {"fracdask_version": __version__, "format_version": FORMAT_VERSION}
         attrs = {**versions, **self.attrs, **self.describe(operation)}
+        if paths := [*self.files, *(place.url for place in self.locations if place.is_local)]:
+            attrs[INPUT_FILES] = json.dumps(paths)
         return labelled(self.coords, operation.constants()).assign_attrs(attrs)
 
 

@@ -58,7 +58,7 @@ def lazy_result(job: Job, operation: Operation, plan: Plan, inputs: Inputs) -> x
     for name in operation.reduced_names:
         reduced = dask.delayed(_reduced)(shared, _tally(shared, results), name)
         result[name] = result[name].copy(data=da.from_delayed(reduced, result[name].shape, float))
-    return presented(result)
+    return presented(result.assign_attrs(complete=1))
 
 
 def _unwasteful(reader: Any, plan: Plan) -> Reader:

@@ -18,6 +18,7 @@ from fracdask.engine.protocols import Blocks, Report
 from fracdask.errors import ResourceError, StoreError
 from fracdask.files.durable import PARTIAL
 from fracdask.files.location import Location, each
+from fracdask.files.zarr_store import checksum
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import Variable
 from fracdask.store.blocks import RECEIPTS, BlockStore, receipted
@@ -31,6 +32,7 @@ from fracdask.store.layout import (
     SCRATCH,
     Manifest,
     frame_files,
+    lazy_chunks,
     read_json,
 )
 from fracdask.store.lease import Lease, leased
@@ -182,6 +184,8 @@ class Claim:
         replace(self.manifest, edition=uuid4().hex).save(self.location)
         files, self.root = frame_files(self.frame, self.operation.variables, self.sink.blocks)
         each(lambda key: self.location.write(key, files[key]), files)
+        for key, make in lazy_chunks(self.frame).items():
+            self.location.write(key, (chunk := make()).data, checksum(chunk))
         self.location.sync({PRIVATE, *(key.rpartition("/")[0] for key in files)})
         self._write_root({**self.frame.attrs, "complete": 0})
 
@@ -192,7 +196,7 @@ class Claim:
 
     def _frame_is_whole(self) -> bool:
         files = frame_files(self.frame, self.operation.variables, self.sink.blocks)[0]
-        keys = [*files, MANIFEST, MANIFEST_COPY]
+        keys = [*files, *lazy_chunks(self.frame), MANIFEST, MANIFEST_COPY]
         return all(each(lambda key: (self.location / key).is_file(), keys))
 
     def finish(self, attrs: Mapping[str, Any], reduced: Mapping[str, Any]) -> None:

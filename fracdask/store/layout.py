@@ -1,10 +1,12 @@
 """The files of a result store, other than its blocks' chunks."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -15,6 +17,8 @@ from fracdask.engine.protocols import Blocks
 from fracdask.files.location import Location
 from fracdask.labels.dates import with_plain_labels
 from fracdask.labels.forms import is_positional
+from fracdask.numerics.arrays import Array
+from fracdask.numerics.factor.pieces import PIECE_VALUES
 from fracdask.operations.variables import Variable, attributes_of
 from fracdask.targets.source import Coordinate
 
@@ -22,6 +26,7 @@ FORMAT_VERSION = 1
 ROOT, PRIVATE, MANIFEST = "zarr.json", "_fracdask", "_fracdask/job.json"
 MANIFEST_COPY, SCRATCH = "_fracdask/zarr.json", "_fracdask/scratch"
 EXPORTS = "_fracdask/exports.json"  # lists those that a command has yet to finish
+INPUT_FILES = "input_files"  # an attribute, so that no export replaces one of them
 SMALLEST_SPLIT_CHUNK = 4 * 2**20
 LABEL_CHUNK = 2**20
 
@@ -92,9 +97,37 @@ def chunk_keys(variable: Variable, width: int, block: int) -> list[str]:
 def labelled(coords: Mapping[str, Coordinate], shared: Mapping[str, Any]) -> xr.Dataset:
     """A result without its per-target variables."""
     constants = {
-        name: (dims, values, attributes_of(name)) for name, (dims, values) in shared.items()
+        name: (dims, _as_array(values), attributes_of(name))
+        for name, (dims, values) in shared.items()
     }
     return xr.Dataset(constants, {name: tuple(coordinate) for name, coordinate in coords.items()})
+
+
+def _as_array(values: Any) -> Any:
+    """A constant that is made piece by piece becomes a Dask array, in chunks of its columns."""
+    if isinstance(values, np.ndarray):
+        return values
+    chunks, meta = (-1, max(1, PIECE_VALUES // values.shape[0])), np.empty((0, 0), values.dtype)
+    return da.from_array(values, chunks, name=False, fancy=False, meta=meta)
+
+
+def lazy_chunks(frame: xr.Dataset) -> dict[str, Callable[[], Array]]:
+    """The chunks that `frame_files` leaves out: each one's key, and a call that gives its bytes."""
+
+    def padded(array: da.Array, index: int) -> Array:
+        chunk = np.zeros(array.chunksize, array.dtype)
+        chunk[:, : array.chunks[1][index]] = array.blocks[0, index].compute(scheduler="sync")
+        return chunk.reshape(-1).view(np.uint8)
+
+    return {
+        f"{name}/c.0.{index}": partial(padded, array.data, index)
+        for name, array in _lazy_constants(frame).items()
+        for index in range(array.data.numblocks[1])
+    }
+
+
+def _lazy_constants(frame: xr.Dataset) -> dict[str, xr.DataArray]:
+    return {str(name): array for name, array in frame.items() if array.chunks is not None}
 
 
 def frame_files(
@@ -104,7 +137,8 @@ def frame_files(
     files: dict[str, Any] = {}
     store = zarr.storage.MemoryStore(files)
     packed = (ZstdCodec(), Crc32cCodec())
-    index, frame = frame.indexes["target"], with_plain_labels(frame)
+    lazy = _lazy_constants(frame)
+    index, frame = frame.indexes["target"], with_plain_labels(frame.drop_vars(lazy))
     counted = isinstance(index, pd.RangeIndex) and is_positional(index)
     target_attrs, frame = frame["target"].attrs, frame.drop_vars(["target"] * counted)
     encoding = {
@@ -133,11 +167,15 @@ def frame_files(
             target[first : first + LABEL_CHUNK] = np.arange(
                 first, min(first + LABEL_CHUNK, blocks.targets)
             )
-    for variable in variables:
+    raw = [(v, v.shape(blocks.targets), chunk_shape(v, blocks.width)) for v in variables]
+    for name, array in lazy.items():
+        sizes = {str(dim): size for dim, size in array.sizes.items()}
+        raw.append((Variable(name, sizes, array.dtype.name), array.shape, array.data.chunksize))
+    for variable, shape, chunks in raw:
         group.create_array(
             variable.name,
-            shape=variable.shape(blocks.targets),
-            chunks=chunk_shape(variable, blocks.width),
+            shape=shape,
+            chunks=chunks,
             dtype=variable.dtype,
             fill_value=variable.fill,
             compressors=Crc32cCodec(),

@@ -200,3 +200,20 @@ def test_the_commands_and_job_files(cli, frames, tmp_path):
     assert cli("run", "job.yaml")[0] == 0
     assert_same_values(open_result("again"), open_result("scored"))
     assert "mse" in cli("info", "again")[1]
+
+
+@pytest.mark.parametrize(
+    ("change", "uses_parts"),
+    [
+        (lambda r: r.isel(target=[4, 0, 2]).sel(fraction=0.3), True),
+        (lambda r: r.assign(coef=r.coef.where(r.coef > 0, 0)), False),
+        (lambda r: r.mean("fraction"), False),
+        (lambda r: r.where(r.r2.sel(fraction=1, drop=True) > 0.05, drop=True), False),
+        (lambda r: r.compute(), False),
+    ],
+)
+def test_a_compact_result_predicts_with_the_coef_that_it_shows(rng, change, uses_parts):
+    matrix, values = rng.normal(size=(40, 3)), rng.normal(size=(40, 12))
+    small, full = (change(fit(matrix, values, keep=keep)) for keep in ("compact", "coef"))
+    assert compact.stands_for_coef(small) == uses_parts
+    assert_same_values(predict(small, matrix), predict(full, matrix))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from cases import assert_same_values
+from cases import assert_same_values, snapshot
 
 from fracdask import Design, fit, open_result
 from fracdask.cli.job_file import load_job_file
@@ -117,3 +117,27 @@ def test_demo_leaves_other_folders_alone(cli, inputs, tmp_path):
 def test_help_loads_no_heavy_library():
     code = "import sys, fracdask.cli.main; print({'numpy', 'dask', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "export f.zarr cv_r2 x.csv",
+        "export f.zarr cv_r2 w.csv",
+        "report f.zarr --out y.npy",
+        "report f.zarr --out f.zarr/zarr.json",
+        "sensitivity x.csv y.npy --of a --fraction f.zarr --out f.zarr",
+        "fit x.csv y.npy --lags 0-2 --out f.zarr",
+    ],
+)
+def test_no_file_is_lost_to_a_slip(cli, rng, tmp_path, command):
+    pd.DataFrame(rng.normal(size=(20, 2)), columns=["a", "b"]).to_csv("x.csv", index=False)
+    pd.Series(rng.uniform(size=20), name="w").to_csv("w.csv", index=False)
+    np.save("y.npy", rng.normal(size=(20, 3)))
+    first = "fit x.csv y.npy --sample-weight w.csv --lags 0,1 --cv 4 --out f.zarr"
+    assert cli(*first.split())[0] == 0
+    before = snapshot(tmp_path)
+    status, _, message = cli(*command.split(), "--overwrite")
+    assert status == 2
+    assert "input" in message or "lags" in message
+    assert snapshot(tmp_path) == before

@@ -116,3 +116,11 @@ def test_a_stored_result_answers_what_one_in_memory_does(tmp_path):
     assert stored.cv_r2.quantile(0.9).item() == pytest.approx(held.cv_r2.quantile(0.9).item())
     assert_same_values(*(r.where(r.cv_r2 > 0.5, drop=True) for r in (stored, held)))
     assert_same_values(*(r.sortby("cv_r2") for r in (stored, held)))
+
+
+def test_a_saved_lazy_result_opens_and_its_report_reads_little(tmp_path, stored, reads):
+    lazy = fit_cv(X, stored, keep="scores", compute=False)
+    fracdask.write_report(lazy, tmp_path / "report.html")
+    assert len(reads) == 4
+    lazy.to_zarr(tmp_path / "copy", consolidated=False)
+    assert_same_values(fracdask.open_result(tmp_path / "copy"), fit_cv(X, Y, keep="scores"))

@@ -53,6 +53,8 @@ def find_layout(lines: Sequence[str], path: PurePath) -> Layout:
         rows.pop(0)
     number, first = rows[0]
     below = [cells for _, cells in rows[1:]]
+    if len(first) == width - 1 and not any(any(cells[len(first) :]) for cells in below):
+        width -= 1  # each row but the header ends in a separator
     quoted = [lines[number].count('"') for number, _ in rows[:2]]
     if _is_header(first, width) or _is_header_of_ids(first, below, quoted):
         # R leaves out the name of the column that holds the row names.

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,10 @@ class Factors:
             return self.to_coef
         return self.to_coef.columns(self.dual_basis(), slice(None))
 
+    def storable_map(self, dtype: str) -> Any:
+        """`coef_map`, which for a wide design is as large as that, and so in the results' type."""
+        return CoefMapInPieces(self, dtype) if isinstance(self.to_coef, DualMap) else self.to_coef
+
     def dual_basis(self) -> Array:
         """(m, n): the mix of the design's rows that gives each row of `coef_map`."""
         return self.basis * (self.rates / self.alpha_unit)[:, None] * self.root_weights
@@ -87,6 +92,24 @@ class Factors:
         return np.vstack(
             [self.confounds.offset(self.root_weights), self.nuisance_basis, self.basis]
         )
+
+
+@dataclass(frozen=True)
+class CoefMapInPieces:
+    """A wide design's `coef_map`, as an array whose columns are computed when they are read."""
+
+    factors: Factors
+    dtype: str
+    ndim = 2
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.factors.rates), self.factors.columns
+
+    def __getitem__(self, box: tuple[slice, slice]) -> Array:
+        assert isinstance(self.factors.to_coef, DualMap)
+        columns = self.factors.to_coef.columns(self.factors.dual_basis(), box[1])
+        return columns[box[0]].astype(self.dtype, copy=False)
 
 
 def factor(problem: Problem, *, with_basis: bool = True) -> Factors:

@@ -77,7 +77,7 @@ def _may_use_nodes(problem: Problem, splits: Sequence[Split]) -> bool:
 
 
 def ridge_footprint(problem: Problem, splits: Sequence[Split], workload: Workload) -> Footprint:
-    method, (samples, columns) = cheapest(problem, splits, workload), problem.matrix.shape
+    method, samples = cheapest(problem, splits, workload), len(problem.matrix)
     if method == "partial fractions":
         return folds_footprint(problem.matrix.shape, splits)
     nodes, kept, passing = USUAL[workload.dtype][0], 0, 0
