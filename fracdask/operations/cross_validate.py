@@ -1,6 +1,6 @@
 """Score each level on held-out samples, choose one, and refit at it."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -12,9 +12,13 @@ from fracdask.numerics.centre import Centred
 from fracdask.numerics.cv.choice import best_candidates
 from fracdask.numerics.cv.folds import Split
 from fracdask.numerics.cv.leave_one_out import CLOSED_FORMS
-from fracdask.numerics.cv.scores import MSE, Scored, Scores, Validation
+from fracdask.numerics.cv.scores import MSE, FoldScores, Scored, Scores, Validation
 from fracdask.numerics.factor.factors import Factors, Problem
+from fracdask.numerics.gaps.batches import Batches
+from fracdask.numerics.gaps.folds import GappedFolds
+from fracdask.numerics.gaps.kernel import GappedKernel
 from fracdask.numerics.kernel import Cost, Kernel, Projected
+from fracdask.numerics.ridge.kernel import MOST_PATH_STEPS
 from fracdask.operations.base import Outputs, Settings
 from fracdask.operations.path import FLOAT32, PathOperation
 from fracdask.operations.variables import STATUS, Variable
@@ -106,6 +110,21 @@ class CrossValidate(PathOperation):
         if splits:
             own = replace(own, validation=own.kernel.validation(subset, splits, self.scoring))
         return own
+
+    @property
+    def held_out(self) -> Sequence[Split]:
+        return self.splits
+
+    def for_batch(self, kernel: GappedKernel, batches: Batches) -> PathOperation:
+        validation = GappedFolds(batches.folds, self.scoring)
+        return replace(self, kernel=kernel, problem=None, validation=validation)
+
+    @cached_property
+    def batch_cost(self) -> Cost | None:
+        if not self.splits:  # a closed form
+            return None
+        most = len(self.levels.values) + self.whole_path * MOST_PATH_STEPS + 1
+        return self.batch_cost_at(most, FoldScores.values(len(self.splits), self.scoring))
 
     def widen_tally(self, tally: Array, finite: Array) -> Array:
         """A fold that a target lacks counts as that target's mean."""

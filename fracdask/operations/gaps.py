@@ -9,22 +9,35 @@ from fracdask.numerics.arrays import Array, column_lengths, dense
 from fracdask.numerics.factor.factors import Factors, Problem, remove_confounds
 
 COLUMNS_AT_ONCE = 4096
+# From this many targets of a block on, factoring their pattern once is cheaper than batches.
+SHARED_FROM = 16
+
+
+def _patterns(targets: Any, affected: Array) -> Array:
+    """Each target's finite rows, as one string of bits."""
+    packed = np.empty((len(affected), -(-targets.shape[0] // 8)), np.uint8)
+    for first in range(0, len(affected), COLUMNS_AT_ONCE):
+        some = slice(first, first + COLUMNS_AT_ONCE)
+        packed[some] = np.packbits(np.isfinite(dense(targets[:, affected[some]])), axis=0).T
+    return packed.view(f"V{packed.shape[1]}")[:, 0]
+
+
+def with_rare_patterns(targets: Any, affected: Array) -> Array:
+    _, which, counts = np.unique(
+        _patterns(targets, affected), return_inverse=True, return_counts=True
+    )
+    return affected[counts[which] < SHARED_FROM]
 
 
 def by_pattern(targets: Any, affected: Array) -> Iterator[tuple[Array, Array]]:
     """For each pattern of gaps: the rows that are finite, and the targets that share it."""
-    packed = [
-        np.packbits(
-            np.isfinite(dense(targets[:, affected[first : first + COLUMNS_AT_ONCE]])), axis=0
-        ).T
-        for first in range(0, len(affected), COLUMNS_AT_ONCE)
-    ]
-    if packed:
-        patterns, which = np.unique(np.vstack(packed), axis=0, return_inverse=True)
+    if len(affected):
+        patterns, which = np.unique(_patterns(targets, affected), return_inverse=True)
         order = np.argsort(which, kind="stable")
         groups = np.split(affected[order], np.flatnonzero(np.diff(which[order])) + 1)
         for pattern, columns in zip(patterns, groups, strict=True):
-            yield np.unpackbits(pattern, count=targets.shape[0]).astype(bool), columns
+            bits = np.frombuffer(pattern, np.uint8)
+            yield np.unpackbits(bits, count=targets.shape[0]).astype(bool), columns
 
 
 class Estimable(NamedTuple):

@@ -1,5 +1,6 @@
 """What `fit` and `fit_cv` share: tiles, the choice of precision, statuses and coefficients."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,17 +12,22 @@ import numpy as np
 
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, Workspace, dense
+from fracdask.numerics.cv.folds import Split
 from fracdask.numerics.factor.factors import Factors, Problem, factor
+from fracdask.numerics.gaps.batches import Batches, batch_cost, prepare_batches
+from fracdask.numerics.gaps.kernel import GappedKernel
 from fracdask.numerics.kernel import Cost, Kernel, Projected
 from fracdask.numerics.ridge.kernel import in_target_units
 from fracdask.operations.base import Operation, Outputs, tile_width, tiles
-from fracdask.operations.gaps import by_pattern, estimable, lost_columns
+from fracdask.operations.gaps import by_pattern, estimable, lost_columns, with_rare_patterns
 from fracdask.operations.levels import Levels
 from fracdask.operations.variables import STATUS, Status, Variable
 
 FLOAT32, FLOAT64 = "float32", "float64"
 FLOAT32_SMALLEST_FRACTION = 1e-6
 FLOAT32_ALPHA_RANGE = 1e33
+# Scratch for a batch of targets with gaps. A block that is narrower than a tile gets its share.
+BATCH_BYTES = 2**24
 
 
 def alphas_fit_float32(factors: Factors) -> bool:
@@ -84,6 +90,7 @@ class PathOperation(Operation):
                 values, exact = dense(targets[:, some]), self.kernel_in(FLOAT64)
                 tallies.append(self.apply_tile(values, own, exact, work, *others)[1])
         if self.problem is not None:
+            tallies += self._refit_in_batches(targets, out, work.of("batch"), width)
             tallies += self._refit_gaps(targets, out, work, width // 2)
         return self.combined(tallies)
 
@@ -98,6 +105,47 @@ class PathOperation(Operation):
         # A pass for the tally leaves the other scratch as it found it.
         for variable in [STATUS] if self.only_tallies else variables:
             out[variable.name][variable.at(targets)] = own[variable.name]
+
+    def _refit_in_batches(
+        self, targets: Any, out: Outputs, work: Workspace, tile: int
+    ) -> Iterator[Array | None]:
+        """Fit targets with rare patterns of gaps side by side. Unusual ones keep their status."""
+        assert self.problem is not None
+        if self.batch_cost is None:
+            return
+        rare = with_rare_patterns(targets, np.flatnonzero(out["status"] == Status.non_finite))
+        prepare = partial(prepare_batches, self.problem, self.held_out)
+        if not len(rare) or (batches := self.once("batches", prepare)) is None:
+            return
+        room = BATCH_BYTES * min(targets.shape[1], tile) // tile
+        for some in _in_parts(rare, 1 + room // self.batch_cost.work_bytes):
+            values = dense(targets[:, some])
+            # What is computed for an unusual target is discarded.
+            with self._scattered(some, out, work, "gaps") as own, np.errstate(all="ignore"):
+                kernel = batches.kernel(self.kernel, values)
+                tally = self.for_batch(kernel, batches).apply_tile(values, own, kernel, work)[1]
+                own["n_samples"][...] = kernel.present[:, kernel.root_weights > 0].sum(axis=1)
+            yield tally
+
+    def for_batch(self, kernel: GappedKernel, batches: Batches) -> "PathOperation":
+        return replace(self, kernel=kernel, problem=None)
+
+    @property
+    def held_out(self) -> Sequence[Split]:
+        """The splits that a target with gaps is scored on."""
+        return ()
+
+    @cached_property
+    def batch_cost(self) -> Cost | None:
+        """None if each pattern of gaps must be factored."""
+        return self.batch_cost_at(len(self.levels.values), 0)
+
+    def batch_cost_at(self, candidates: int, scores: int) -> Cost | None:
+        """For so many alphas, and so many values that are held for each."""
+        assert self.problem is not None
+        cost = batch_cost(self.kernel, self.problem, self.held_out, candidates)
+        outputs = sum(math.prod(variable.shape(1)) for variable in self.variables)
+        return cost and cost.plus(Cost(work_bytes=8 * (outputs + candidates * scores)))
 
     def _refit_gaps(
         self, targets: Any, out: Outputs, work: Workspace, width: int
@@ -253,11 +301,15 @@ class PathOperation(Operation):
         if self.problem is None:
             return cost
         outputs = sum(variable.bytes_per_target for variable in self.variables)
-        return cost._replace(
+        cost = cost._replace(
             shared_bytes=cost.shared_bytes * (1 + self.patterns_kept) + self.problem.matrix.nbytes,
             thread_bytes=cost.thread_bytes + 3 * cost.shared_bytes,
             work_bytes=cost.work_bytes + outputs + 8 * len(self.problem.matrix),
         )
+        if self.batch_cost is None:
+            return cost
+        shared, thread, each, *_ = self.batch_cost
+        return cost.plus(Cost(shared, thread + each, BATCH_BYTES // cost.tile))
 
     @property
     def complete_cost(self) -> Cost:

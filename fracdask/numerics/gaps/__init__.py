@@ -1,0 +1,1 @@
+"""Ridge for a batch of targets that each lack other samples. Stacks have the target first."""
