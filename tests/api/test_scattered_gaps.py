@@ -201,7 +201,9 @@ def test_a_constant_fold_is_left_to_its_pattern(rng, compare, scoring):
     [
         lambda rng: Design(DESIGNS["wide"](rng)),
         lambda rng: Design(DESIGNS["ill"](rng), tol=1e-2),
+        lambda rng: Design(DESIGNS["ill"](rng), tol=5e-5),
         lambda rng: Design(conditioned(rng, 60, 5, 1e9)),
+        lambda rng: Design(DESIGNS["tall"](rng) + 1e7),
         lambda rng: Design(DESIGNS["deficient"](rng).astype("float32")),
     ],
 )
@@ -209,6 +211,87 @@ def test_designs_of_unclear_rank_are_not_batched(rng, compare, make):
     design = make(rng)
     values = with_gaps(rng, rng.normal(size=(len(design.problem.matrix), 3)))
     assert compare(fit, design, values) == [0, 1, 2]
+
+
+def _nearly_lost_column(rng, matrix, values):
+    matrix[2:, 0] *= 1e-5
+    return Design(matrix), {}
+
+
+def _lost_variance(rng, matrix, values):
+    matrix[:, 0] = np.append([5, 5], 1 + 1e-4 * matrix[2:, 0])
+    return Design(matrix[:, :1], intercept=False, standardize=True), {}
+
+
+def _units_far_apart(rng, matrix, values):
+    return Design(matrix * [1e-8, 1, 1e3]), {}
+
+
+def _nothing_penalised_varies(rng, matrix, values):
+    return Design(matrix * [1, 1, 0], penalty_weights=[0, 0, 1]), {}
+
+
+def _nearly_all_nuisance(rng, matrix, values):
+    nuisance = rng.normal(size=(60, 1))
+    values += 1e4 * nuisance
+    return Design(matrix, nuisance=nuisance), {}
+
+
+def _wild_test_row(rng, matrix, values):
+    matrix[:30] *= 1e5
+    values[:30] *= 1e5
+    return Design(matrix), {"cv": [(np.arange(30, 60), np.arange(30))]}
+
+
+def _lost_unseen_nuisance(rng, matrix, values):
+    nuisance = np.isin(np.arange(60), [0, 1, 25])[:, None] * 1.0
+    return Design(matrix, nuisance=nuisance), {"cv": [(np.arange(30, 60), np.arange(20))]}
+
+
+def _barely_seen_nuisance(rng, matrix, values):
+    nuisance = (np.arange(60) == 25) + 1e-9 * (np.arange(60) == 5)
+    return Design(matrix, nuisance=nuisance), {"cv": [(np.arange(30, 60), np.arange(20))]}
+
+
+def _lost_fold(rng, matrix, values):
+    return Design(matrix), {"cv": [(np.arange(30, 60), np.arange(stop)) for stop in (2, 9, 20)]}
+
+
+def _nothing_to_predict(rng, matrix, values):
+    values[2:20] = values[30:].mean(axis=0) + 1e-3 * values[2:20]
+    return Design(matrix), {"cv": [(np.arange(30, 60), np.arange(20))]}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        _nearly_lost_column,
+        _lost_variance,
+        _units_far_apart,
+        _nothing_penalised_varies,
+        _nearly_all_nuisance,
+        _wild_test_row,
+        _lost_unseen_nuisance,
+        _barely_seen_nuisance,
+        _lost_fold,
+        _nothing_to_predict,
+    ],
+)
+def test_what_cannot_be_shown_exact_is_left_to_its_pattern(rng, compare, make):
+    matrix, values = rng.normal(size=(60, 3)), rng.normal(size=(60, 2))
+    values[:2] = np.nan
+    design, model = make(rng, matrix, values)
+    assert compare(fit_cv if model else fit, design, values, **model) == [0, 1]
+
+
+@pytest.mark.parametrize("formula", ["~ a + b", "~ a * b", "~ a * x", "~ a/b", "~ x/a"])
+@pytest.mark.parametrize("props", [None, {"a": {"u": 0.2, "v": 0.3, "w": 0.5}}])
+def test_confounded_factors_are_settled_or_left(rng, compare, formula, props):
+    table = pd.DataFrame({"a": rng.choice(list("uvw"), 90), "x": rng.normal(size=90)})
+    table["b"] = np.where(table.a == "u", "f", rng.choice(list("fm"), 90))  # an empty cell
+    nuisance, props = (table[["a"]] == "v") * 1.0, None if "b" in formula else props
+    design = Design.from_formula(formula, table, nuisance=nuisance.to_numpy(), props=props)
+    compare(fit, design, with_gaps(rng, rng.normal(size=(90, 3))))
 
 
 def test_a_pattern_that_many_share_is_factored(rng, compare):

@@ -16,7 +16,8 @@ from fracdask.numerics.gaps.stacks import gram_without_gaps, whitening
 
 # Gaps within the inflation limit cannot bring a direction this far above rounding down to it.
 HEADROOM = 1e3
-LEAST_SINGULAR_VALUE = 1e-6
+# Along a weaker direction, the basis is not exact enough for fractions to 1e-8.
+LEAST_SINGULAR_VALUE = 1e-4
 # How exact the components must prove to be, each relative to its own size.
 COMPONENT_ERROR = 1e-9
 LARGEST_RATE = 1e12
