@@ -58,6 +58,8 @@ class ContrastStudy(Study):
         encoding = self.design.encoding
         self.names = self.design.regressors if encoding is None else pd.Index(list(encoding.means))
 
+    is_only_scored = False  # a contrast is of the coefficients
+
     def _level(self, given: Any) -> Array:
         if isinstance(given, xr.Dataset):
             if given.attrs.get("penalty") == "lasso":

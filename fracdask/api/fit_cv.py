@@ -83,12 +83,7 @@ def fit_cv(
 
     def build(rows: Samples) -> CrossValidate:
         fields = study.fields(rows.problem) | options
-        if method == "folds":  # MERGE
-            v = fields["kernel"].validation(rows.problem, rows.splits, scoring, study.workload)
-            return CrossValidate(
-                **fields, validation=v, splits=tuple(rows.splits) if fields["problem"] else ()
-            )
-        return CrossValidate.of(rows.problem, method, rows.splits, **fields)
+        return CrossValidate.of(rows.problem, method, rows.splits, study.workload, **fields)
 
     described = {
         "cv": len(splits) or method,

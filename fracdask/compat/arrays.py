@@ -1,5 +1,6 @@
 """Run an operation for plain arrays: no labels, no store, and an error for NaN."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,7 +23,7 @@ from fracdask.numerics.cv.folds import Split
 from fracdask.numerics.cv.k_fold import KFold
 from fracdask.numerics.factor.factors import factor
 from fracdask.numerics.factor.problem import Problem
-from fracdask.numerics.kernel import ONE_TARGET
+from fracdask.numerics.kernel import ONE_TARGET, Workload
 from fracdask.numerics.ridge.folds import ridge_folds
 from fracdask.numerics.ridge.kernel import RidgeKernel
 from fracdask.operations.base import Operation, Outputs
@@ -171,10 +172,12 @@ def cross_validate(
 ) -> Outputs:
     """With `own_fractions`, each fold is fitted at its own fractions, as in a grid search."""
 
+    workload = Workload(math.prod(y.shape[1:]), dtype)
+
     def build(rows: Problem, own: list[Split]) -> CrossValidate:
         fields = ridge_fields(rows, levels, y, dtype) | model
         if not own_fractions:
-            return CrossValidate.of(rows, splits.method, own, **fields)
+            return CrossValidate.of(rows, splits.method, own, workload, **fields)
         folds = ridge_folds(rows, fields["kernel"].factors, own, model["scoring"], "float64")
         fractions = np.append(levels.values, 0)
         folds = tuple(replace(fold, own_fractions=fractions) for fold in folds)

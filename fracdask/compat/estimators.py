@@ -28,7 +28,7 @@ from fracdask.errors import InputError
 from fracdask.labels.forms import as_labels
 from fracdask.numerics.cv.folds import Split
 from fracdask.numerics.cv.scores import MSE
-from fracdask.numerics.factor.factors import Problem
+from fracdask.numerics.factor.problem import Problem
 from fracdask.operations.levels import Levels, default_levels
 from fracdask.options import Scoring, checked_choice
 

@@ -19,8 +19,8 @@ from fracdask.design.formula import parse
 from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
+from fracdask.numerics.factor.confounds import penalty_scales
 from fracdask.numerics.factor.constraints import Constraints
-from fracdask.numerics.factor.factors import penalty_scales
 from fracdask.options import Penalty, checked_choice
 
 PATH_LENGTH = 100

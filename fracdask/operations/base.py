@@ -53,8 +53,8 @@ class Operation(ABC):
 
     @property
     def folds_made(self) -> str:
-        """How, for the plan."""
-        return getattr(getattr(self, "validation", None), "name", "")  # MERGE
+        """How it cross-validates, if it does."""
+        return ""
 
     def constants(self) -> dict[str, tuple[tuple[str, ...], Array]]:
         """Variables of the result that are the same for all targets."""

@@ -13,11 +13,12 @@ from fracdask.numerics.cv.choice import best_candidates
 from fracdask.numerics.cv.folds import Split
 from fracdask.numerics.cv.leave_one_out import CLOSED_FORMS
 from fracdask.numerics.cv.scores import MSE, FoldScores, Scored, Scores, Validation
-from fracdask.numerics.factor.factors import Factors, Problem
+from fracdask.numerics.factor.factors import Factors
+from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.gaps.batches import Batches
 from fracdask.numerics.gaps.folds import GappedFolds
 from fracdask.numerics.gaps.kernel import GappedKernel
-from fracdask.numerics.kernel import Cost, Kernel, Projected
+from fracdask.numerics.kernel import Cost, Kernel, Projected, Workload
 from fracdask.numerics.ridge.kernel import MOST_PATH_STEPS
 from fracdask.operations.base import Outputs, Settings
 from fracdask.operations.path import FLOAT32, PathOperation
@@ -40,12 +41,18 @@ class CrossValidate(PathOperation):
     shared_level: int | None = None  # once it is known
 
     @classmethod
-    def of(cls, rows: Problem, method: str, splits: list[Split], **fields: Any) -> Self:
+    def of(
+        cls, rows: Problem, method: str, splits: list[Split], workload: Workload, **fields: Any
+    ) -> Self:
         """`method` is "folds", or the name of a closed form."""
-        validation: Validation | None = CLOSED_FORMS.get(method)
-        validation = validation or fields["kernel"].validation(rows, splits, fields["scoring"])
+        kernel, validation = fields["kernel"], CLOSED_FORMS.get(method)
+        validation = validation or kernel.validation(rows, splits, fields["scoring"], workload)
         kept = () if fields["problem"] is None else tuple(splits)
         return cls(**fields, validation=validation, splits=kept)
+
+    @property
+    def folds_made(self) -> str:
+        return self.validation.name
 
     @property
     def only_tallies(self) -> bool:

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import Array, column_lengths, dense
-from fracdask.numerics.factor.factors import Factors, Problem, remove_confounds
+from fracdask.numerics.factor.confounds import remove_confounds
+from fracdask.numerics.factor.factors import Factors
+from fracdask.numerics.factor.problem import Problem
 
 COLUMNS_AT_ONCE = 4096
 # From this many targets of a block on, factoring their pattern once is cheaper than batches.

@@ -13,7 +13,8 @@ import numpy as np
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, Workspace, dense
 from fracdask.numerics.cv.folds import Split
-from fracdask.numerics.factor.factors import Factors, Problem, factor
+from fracdask.numerics.factor.factors import Factors, factor
+from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.gaps.batches import Batches, batch_cost, prepare_batches
 from fracdask.numerics.gaps.kernel import GappedKernel
 from fracdask.numerics.kernel import Cost, Kernel, Projected
@@ -268,7 +269,7 @@ class PathOperation(Operation):
             eigenvalues = self.factors.alpha_unit / self.factors.rates
         return {
             "eigenvalue": (("component",), eigenvalues),
-            "coef_map": (("component", "regressor"), self.factors.coef_map),
+            "coef_map": (("component", "regressor"), self.factors.storable_map(self.dtype)),
             "regressor_mean": (("regressor",), self.factors.confounds.matrix_means),
         }
 

@@ -114,7 +114,7 @@ def _as_array(values: Any) -> Any:
 def lazy_chunks(frame: xr.Dataset) -> dict[str, Callable[[], Array]]:
     """The chunks that `frame_files` leaves out: each one's key, and a call that gives its bytes."""
 
-    def padded(array: da.Array, index: int) -> Array:
+    def padded(array: Any, index: int) -> Array:
         chunk = np.zeros(array.chunksize, array.dtype)
         chunk[:, : array.chunks[1][index]] = array.blocks[0, index].compute(scheduler="sync")
         return chunk.reshape(-1).view(np.uint8)

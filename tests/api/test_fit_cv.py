@@ -318,3 +318,10 @@ def test_float32_scores_without_an_intercept_survive_a_large_mean(rng, mean):
     check_against_refits(
         matrix, values, {"intercept": False}, list(splitters.KFold(5).split(matrix))
     )
+
+
+def test_a_constant_nuisance_column_changes_nothing(rng):
+    matrix, weights = DESIGNS["tall"](rng), rng.uniform(0.2, 3, 60)
+    options = {"nuisance": np.full((60, 1), 0.1), "sample_weight": weights}
+    splits = list(splitters.KFold(5).split(matrix))
+    check_against_refits(matrix, targets_for(rng, matrix), options, splits)

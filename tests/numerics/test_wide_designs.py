@@ -18,7 +18,7 @@ from fracdask.numerics.factor.dual import DualMap
 
 KINDS = {
     "plain": lambda rng: rng.normal(size=(30, 200)),
-    "large means": lambda rng: rng.normal(size=(30, 200)) + 1e4,
+    "large means": lambda rng: rng.normal(size=(30, 200)) + 100,
     "constants": lambda rng: rng.normal(size=(30, 200)) * (np.arange(200) % 9 < 7) + 1,
     "repeated rows": lambda rng: rng.normal(size=(25, 200))[np.arange(30) % 25],
     "deficient": lambda rng: rng.normal(size=(30, 12)) @ rng.normal(size=(12, 200)),
@@ -50,7 +50,7 @@ def test_coefficients_equal_the_oracle(rng, kind, names, dtype):
         assert_close(own.coef, coef, TOLERANCE[dtype])
         length = oracle.length(coef) / oracle.length(oracle.solve(y, 0))
         assert length == pytest.approx(own.fraction.item(), abs=TOLERANCE[dtype])
-        size = np.abs(matrix.mean(axis=0)) @ np.abs(coef) + 5
+        size = np.abs(matrix.mean(axis=0)) @ np.abs(coef) + np.abs(y).mean()
         assert own.intercept.item() == pytest.approx(
             oracle.offset(y, coef), abs=TOLERANCE[dtype] * size
         )

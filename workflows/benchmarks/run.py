@@ -5,7 +5,17 @@ from importlib import import_module
 
 from harness import print_machine
 
-SUITES = ["path", "cross_validation", "streaming", "layouts", "clusters", "interfaces", "models"]
+SUITES = [
+    "path",
+    "cross_validation",
+    "encoding",
+    "gaps",
+    "streaming",
+    "layouts",
+    "clusters",
+    "interfaces",
+    "models",
+]
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or SUITES

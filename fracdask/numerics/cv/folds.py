@@ -118,7 +118,9 @@ def _unknown_nuisance(problem: Problem, confounds: Confounds, tested: Rows, basi
     """
     nuisance, known = confounds.centred_nuisance(tested), confounds.directions
     rounding = problem.cutoff * problem.coarseness(problem.nuisance_precision)
-    lengths = np.maximum(column_lengths(nuisance), known.any(axis=1))
+    # Centring a column that is constant in training leaves rounding of its whole length.
+    is_used = known.any(axis=1) | (confounds.nuisance_means != 0)
+    lengths = np.maximum(column_lengths(nuisance), is_used)
     lengths *= np.maximum(rounding / UNSEEN_CUTOFF, 1)
     unknown = nuisance - (nuisance @ known) @ known.T
     unseen = decompose(unknown, lengths, UNSEEN_CUTOFF, gram=False).left

@@ -7,7 +7,7 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.cv.folds import Split
-from fracdask.numerics.factor.factors import Problem
+from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.gaps.folds import GappedFold
 from fracdask.numerics.gaps.kernel import GappedKernel
 from fracdask.numerics.gaps.penalty import ColumnSums

@@ -9,7 +9,7 @@ from fracdask.numerics.arrays import Array, Workspace
 from fracdask.numerics.centre import Centred
 from fracdask.numerics.cv.folds import EXTRAPOLATION_LIMIT, Evidence, Moments, Split
 from fracdask.numerics.cv.scores import MSE, Candidates, FoldScores, Scored, Validation, Validator
-from fracdask.numerics.factor.factors import Problem
+from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.gaps.kernel import CANCELLATION, GappedKernel, gains, is_clear
 from fracdask.numerics.gaps.stacks import gram_without_gaps, squares, whitening
 from fracdask.numerics.gaps.training import Spectra, Training, UnclearRankError

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import Array
+from fracdask.numerics.factor.confounds import penalty_scales
 from fracdask.numerics.factor.constraints import RANK_TOLERANCE, null_space
-from fracdask.numerics.factor.factors import Problem, penalty_scales
+from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.gaps.stacks import squares, whitening
 
 # A smaller variance has lost digits to its sums, or may be only the column's rounding.

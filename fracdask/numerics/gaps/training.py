@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import Array, column_lengths
-from fracdask.numerics.factor.factors import Problem, factor, remove_confounds
+from fracdask.numerics.factor.confounds import remove_confounds
+from fracdask.numerics.factor.factors import factor
+from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.gaps.penalty import ColumnSums, Penalty
 from fracdask.numerics.gaps.stacks import gram_without_gaps, whitening
 
