@@ -96,8 +96,8 @@ class Workspace:
 
 
 def select_rows(values: Array, rows: Array, work: Workspace) -> Array:
-    """Along the last axis but one. It is a view if they lie together."""
+    """It is a view if they lie together."""
     if len(rows) and (np.diff(rows) == 1).all():
-        return values[..., rows[0] : rows[-1] + 1, :]
-    out = work("rows", (*values.shape[:-2], len(rows), values.shape[-1]), values.dtype)
-    return np.take(values, rows, axis=-2, out=out, mode="clip")
+        return values[rows[0] : rows[-1] + 1]
+    out = work("rows", (len(rows), *values.shape[1:]), values.dtype)
+    return np.take(values, rows, axis=0, out=out, mode="clip")

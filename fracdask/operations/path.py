@@ -77,7 +77,7 @@ class PathOperation(Operation):
         if hasattr(targets, "tocsc"):
             targets = targets.tocsc()
         kernel, variables = self.working_kernel, self.variables
-        width = tile_width(targets.shape[0], kernel.itemsize)
+        width = self.once("tile", lambda: self.complete_cost.tile)
         doubtful, tallies = np.zeros(targets.shape[1], bool), []
         for tile in tiles(targets.shape[1], width):
             views = {v.name: out[v.name][v.at(tile)] for v in variables}
@@ -317,7 +317,9 @@ class PathOperation(Operation):
         """For targets without gaps."""
         kernel, solutions = self.working_kernel, self.solutions if self.keep == "coef" else 0
         cost = kernel.cost(len(self.levels.values), solutions)
-        return cost._replace(tile=tile_width(len(self.factors.root_weights), kernel.itemsize))
+        return cost._replace(
+            tile=max(cost.tile, tile_width(len(kernel.root_weights), kernel.itemsize))
+        )
 
 
 def _in_parts(indices: Array, most: int) -> list[Array]:

@@ -10,6 +10,7 @@ from fracdask.numerics.arrays import Array, Workspace, select_rows
 from fracdask.numerics.centre import Centred
 from fracdask.numerics.cv.folds import Moments
 from fracdask.numerics.cv.scores import Candidates, FoldScores, Scored, Validation, Validator
+from fracdask.numerics.factor.pieces import spans
 from fracdask.numerics.kernel import Cost, Kernel, Projected
 from fracdask.numerics.ridge.nodes import Nodes
 
@@ -37,10 +38,11 @@ class AtNodes(Validation):
 
     # Whether a fold's operators give its errors, and not its predictions.
     gives_errors: ClassVar[bool]
+    targets_at_once: ClassVar[int]
 
     @abstractmethod
-    def sources(self, kernel: Kernel, projected: Projected, work: Workspace) -> Array:
-        """(node or 1, sample, target): what the folds' operators act on."""
+    def sources(self, kernel: Kernel, targets: Array, coordinates: Array, work: Workspace) -> Array:
+        """(sample, node or 1, target): what the folds' operators act on."""
 
     def suits_float32(self, kernel: Kernel) -> bool:
         return all(fold.operators.dtype == np.float32 for fold in self.folds)
@@ -51,11 +53,12 @@ class AtNodes(Validation):
     def cost(self, kernel: Kernel, candidates: int) -> Cost:
         nodes = max(len(fold.operators) for fold in self.folds) + 2
         rows = max(len(fold.rows) for fold in self.folds) * (nodes if self.gives_errors else 1)
-        values = rows + nodes * (max(len(fold.mean) for fold in self.folds) + nodes)
+        at_once = self.targets_at_once * (rows + nodes * max(len(fold.mean) for fold in self.folds))
+        values = len(self.folds) * nodes**2
         values += (4 * nodes + FoldScores.values(len(self.folds), self.scoring)) * candidates
         return Cost(
             shared_bytes=sum(f.operators.nbytes + f.to_actual.nbytes for f in self.folds),
-            thread_bytes=max(8 * fold.operators[0].size for fold in self.folds),
+            thread_bytes=8 * (at_once + max(fold.operators[0].size for fold in self.folds)),
             work_bytes=values * kernel.itemsize,
             flops=2.0 * sum(fold.operators.size + fold.to_actual.size for fold in self.folds),
         )
@@ -70,12 +73,11 @@ class _Validator:
         kernel, folds, scoring = self.kernel, self.validation.folds, self.validation.scoring
         projected = kernel.project(centred, work)
         alphas = candidates(projected)
-        sources = self.validation.sources(kernel, projected, work.of("sources"))
+        all_products, offsets = self._all_products(projected, work)
         scores, nodes = FoldScores(kernel, centred, scoring, len(folds), alphas, work), None
-        for fold in folds:
+        for fold, products, offset in zip(folds, all_products, offsets, strict=True):
             if nodes is None or not np.array_equal(fold.nodes.alphas, nodes.alphas):
                 nodes, weights = fold.nodes, fold.nodes.weights(alphas, work)
-            products, offset = self._products(fold, centred.values, sources, work)
             moments, spread = _moments(products, weights, work), products[:, -2, -2]
             error = moments.error(spread, offset)
             if scoring == "correlation":
@@ -86,16 +88,31 @@ class _Validator:
                 scores.add(fold.weight, error, spread)
         return Scored(projected, alphas, scores.result())
 
+    def _all_products(self, projected: Projected, work: Workspace) -> tuple[list[Array], Array]:
+        validation, values = self.validation, projected.centred.values
+        count, dtype = values.shape[1], values.dtype
+        sizes = [len(fold.operators) + 2 for fold in validation.folds]
+        products = [
+            work(f"products {k}", (count, size, size), dtype) for k, size in enumerate(sizes)
+        ]
+        offsets = work("offsets", (len(sizes), count), dtype)
+        for some in spans(count, validation.targets_at_once):
+            targets, coordinates = values[:, some], projected.coordinates[:, some]
+            sources = validation.sources(self.kernel, targets, coordinates, work.of("sources"))
+            for k, fold in enumerate(validation.folds):
+                offsets[k, some] = self._products(fold, targets, sources, products[k][some], work)
+        return products, offsets
+
     def _products(
-        self, fold: NodeFold, targets: Array, sources: Array, work: Workspace
-    ) -> tuple[Array, Array]:
-        """For each target, the Gram matrix of its predictions, its centred test rows and their
-        mean direction; and its test rows along that."""
+        self, fold: NodeFold, targets: Array, sources: Array, out: Array, work: Workspace
+    ) -> Array:
+        """Fill in each target's Gram matrix of its predictions, its centred test rows and their
+        mean direction. Return its test rows along that."""
         count, dtype = len(fold.operators), targets.dtype
         stack = work("stack", (count + 2, targets.shape[1], len(fold.mean)), dtype)
         predictions, actual = stack[:count], stack[count]
         np.matmul(select_rows(targets, fold.held_out, work).T, fold.to_actual, out=actual)
-        own = select_rows(sources, fold.rows, work).swapaxes(1, 2)
+        own = select_rows(sources, fold.rows, work).transpose(1, 2, 0)
         for node, operator in enumerate(fold.operators):  # so that only one is widened at a time
             np.matmul(own[node % len(own)], operator, out=predictions[node])
             if self.validation.gives_errors:
@@ -104,8 +121,8 @@ class _Validator:
         offset = actual @ stack[-1, 0]
         actual -= offset[:, None] * stack[-1]
         by_target = stack.swapaxes(0, 1)
-        products = work("products", (len(by_target), count + 2, count + 2), dtype)
-        return np.matmul(by_target, by_target.swapaxes(1, 2), out=products), offset
+        np.matmul(by_target, by_target.swapaxes(1, 2), out=out)
+        return offset
 
 
 def _moments(products: Array, weights: Array, work: Workspace) -> Moments:

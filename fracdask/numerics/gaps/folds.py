@@ -7,7 +7,7 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace
 from fracdask.numerics.centre import Centred
-from fracdask.numerics.cv.folds import EXTRAPOLATION_LIMIT, Evidence, Moments, Split
+from fracdask.numerics.cv.folds import EXTRAPOLATION_LIMIT, Moments, Split
 from fracdask.numerics.cv.scores import MSE, Candidates, FoldScores, Scored, Validation, Validator
 from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.gaps.kernel import CANCELLATION, GappedKernel, gains, is_clear
@@ -70,7 +70,7 @@ class GappedFold:
             lengths = np.einsum("tfm,tfm->ft", kept, kept)
             flat = FLAT_BY_GROWTH * growth * lengths + FLAT_BY_TARGET * centred.spread
             usual &= ((moments.variance > flat) | (lengths == 0)).all(axis=0)
-        error = moments.error(Evidence(projected, z.T, agreement.T, spread, along_mean[:, -1]))
+        error = moments.error(spread, along_mean[:, -1])
         scores.add(weight, error, spread, moments if is_correlation else None)
 
     def _raw_grams(self, present: Array, values: Array) -> Array:

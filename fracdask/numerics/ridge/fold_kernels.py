@@ -6,15 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from fracdask.numerics.arrays import Array, Workspace
+from fracdask.numerics.arrays import Array, Workspace, precision_of
 from fracdask.numerics.cv.at_nodes import AtNodes, NodeFold
 from fracdask.numerics.cv.folds import Split, Tested
 from fracdask.numerics.factor.factors import Factors
 from fracdask.numerics.factor.pieces import borrowed
+from fracdask.numerics.factor.positive import solve_in_place
 from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.factor.wide import Piece, WideDesign
 from fracdask.numerics.factor.workers import map_folds
-from fracdask.numerics.kernel import Kernel, Projected
+from fracdask.numerics.kernel import Kernel
 from fracdask.numerics.ridge.held_out import HeldOut
 from fracdask.numerics.ridge.nodes import Nodes
 
@@ -26,9 +27,10 @@ DEVIATION_MARGIN = 1.1
 class FoldKernels(AtNodes):
     name = "each from its own kernel"
     gives_errors = False
+    targets_at_once = 480
 
-    def sources(self, kernel: Kernel, projected: Projected, work: Workspace) -> Array:
-        return projected.centred.values[None]
+    def sources(self, kernel: Kernel, targets: Array, coordinates: Array, work: Workspace) -> Array:
+        return targets[:, None]
 
 
 def from_fold_kernels(
@@ -62,8 +64,6 @@ def _fold(
     dtype: str,
     fold: tuple[Array, HeldOut],
 ) -> NodeFold:
-    from scipy.linalg import cho_factor, cho_solve
-
     train, held = fold
     design, test = WideDesign(problem, train), held.tested.rows
     with borrowed(problem.matrix):
@@ -74,18 +74,21 @@ def _fold(
         with borrowed(problem.matrix):
             tested = Tested.of(problem.columns(span), piece.confounds, test).remainder
         tested -= free_test.T @ piece.free_loadings
-        return piece.values @ piece.values.T, piece.values @ (tested * piece.inverse_scales).T
+        return piece.values @ piece.values.T, (tested * piece.inverse_scales) @ piece.values.T
 
     kernel, across = design.total(kernels)
+    largest = float(np.linalg.norm(kernel)) / alpha_unit or 1.0  # no less than its eigenvalue
     # Rounded, so that most folds have the same nodes.
-    lowest = 2 ** np.floor(np.log2(alpha_unit / (np.linalg.norm(kernel) or alpha_unit)))
+    lowest = 2 ** -np.ceil(np.log2(largest))
     nodes = Nodes.over(lowest, highest, tolerance, bool(len(design.free_columns)))
-    operators = np.empty((len(nodes.alphas), *across.shape), dtype)
+    operators = np.empty((len(nodes.alphas), *across.T.shape), dtype)
     operators[...] = design.free.basis.T @ free_test
-    shifted = np.empty_like(kernel)
+    work, size = Workspace(), len(kernel)
     for alpha, operator in zip(nodes.alphas[: len(nodes.poles)], operators, strict=False):
-        np.copyto(shifted, kernel)
-        shifted.flat[:: len(kernel) + 1] += alpha * alpha_unit
-        factored = cho_factor(shifted.T, lower=True, overwrite_a=True, check_finite=False)
-        operator += cho_solve(factored, across, check_finite=False)
+        is_benign = precision_of(dtype) * (1 + largest / alpha) < 3 * tolerance
+        stacked = work("stacked", (size + len(across), size), dtype if is_benign else "float64")
+        np.divide(kernel, alpha_unit, out=stacked[:size], casting="same_kind")
+        np.divide(across, alpha_unit, out=stacked[size:], casting="same_kind")
+        stacked.reshape(-1)[: size**2 : size + 1] += alpha
+        operator += solve_in_place(stacked).T
     return held.as_fold(nodes, train, operators)

@@ -17,6 +17,7 @@ from fracdask.numerics.ridge.nodes import Nodes
 NONE, SOME = 1e-11, 1e-5
 # So few directions outside the design's span get a basis of their own.
 FEW_SPARE = 64
+WIDEST_FOR_POWER = 1e12
 POWER_STEPS, POWER_MARGIN, PROBES = 12, 1.5, 4
 
 
@@ -114,25 +115,24 @@ def _fold_spectrum(
     """A bound on the fold's rates, and its gain of noise."""
     rates = factors.rates[factors.unpenalised :]
     basis = factors.basis[factors.unpenalised :, rows]
-    shares, vectors = np.linalg.eigh(outside.block(rows, basis) + unseen @ unseen.T)
-    if _is_unclear(shares):
-        return None
-    kept, lost = shares[shares > NONE], basis @ vectors[:, shares <= NONE]
+    kept, lost = np.zeros(0), basis
+    if factors.spare_samples or unseen.size:
+        shares, vectors = np.linalg.eigh(outside.block(rows, basis) + unseen @ unseen.T)
+        if _is_unclear(shares):
+            return None
+        kept, lost = shares[shares > NONE], basis @ vectors[:, shares <= NONE]
     highest, gain = rates[-1], 1 + float(np.sum(1 / kept - 1)) / len(rows)
     if lost.size:
         # The weakest directions go first, so a wide fold is better conditioned than the whole.
         roots = np.sqrt(rates)[:, None]
-        frame, triangle = np.linalg.qr(lost * roots)
+        lost = lost * roots
+        inverse = np.linalg.inv(lost.T @ lost)
         probes = np.random.default_rng(0).normal(size=(len(rates), PROBES))
-        errors = np.linalg.solve(triangle, frame.T @ (roots * probes))
+        errors = inverse @ (lost.T @ (roots * probes))
         gain *= max(1, float(np.sum(errors**2)) / (PROBES * len(rows)))
-        highest = min(highest, POWER_MARGIN * _largest_beside(rates, frame, probes))
+        if lost.shape[1] < len(rates) and highest < WIDEST_FOR_POWER:
+            for _ in range(POWER_STEPS):
+                probes = rates[:, None] * (probes / np.linalg.norm(probes))
+                probes -= lost @ (inverse @ (lost.T @ probes))
+            highest = min(highest, POWER_MARGIN * float(np.linalg.norm(probes)))
     return float(highest / kept.min(initial=1)), gain
-
-
-def _largest_beside(rates: Array, frame: Array, probes: Array) -> float:
-    """The largest eigenvalue of diag(rates), among the directions orthogonal to `frame`."""
-    for _ in range(POWER_STEPS):
-        probes = rates[:, None] * (probes / np.linalg.norm(probes))
-        probes -= frame @ (frame.T @ probes)
-    return float(np.linalg.norm(probes))

@@ -38,6 +38,7 @@ PATH_STEPS_PER_DECADE, MOST_PATH_STEPS = 4, 80
 SPARSE_DENSITY = 0.15
 # From this many samples on, a tile is far larger than the cache.
 ONE_PASS_ROWS = 4000
+DUAL_TILE_VALUES, WIDEST_TILE = 3 * 2**19, 1984
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +90,8 @@ class RidgeKernel(Kernel):
                 thread_bytes=8 * piece_values(samples) if solutions else 0,
                 work_bytes=solutions * 6 * samples * self.itemsize,
                 design_bytes=to_coef.matrix.nbytes,
+                # Each tile goes through the whole design, so a wide one pays.
+                tile=min(DUAL_TILE_VALUES // samples, WIDEST_TILE) if solutions == 1 else 0,
             )
         else:
             held = Cost(shared_bytes=self.bytes_with_copy(to_coef))

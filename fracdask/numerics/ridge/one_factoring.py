@@ -14,7 +14,8 @@ from fracdask.numerics.blas import map_on_cores
 from fracdask.numerics.centre import remove
 from fracdask.numerics.cv.at_nodes import AtNodes, NodeFold
 from fracdask.numerics.factor.factors import Factors
-from fracdask.numerics.kernel import Cost, Kernel, Projected
+from fracdask.numerics.factor.positive import positive_inverse
+from fracdask.numerics.kernel import Cost, Kernel
 from fracdask.numerics.ridge.held_out import HeldOut, Outside
 from fracdask.numerics.ridge.nodes import Nodes
 from fracdask.numerics.ridge.residuals import (
@@ -36,26 +37,27 @@ class OneFactoring(AtNodes):
 
     name = "all from one factoring"
     gives_errors = True
+    targets_at_once = 240
 
-    def sources(self, kernel: Kernel, projected: Projected, work: Workspace) -> Array:
-        values, coordinates = projected.centred.values, projected.coordinates
-        stretches = tuple(in_type(stretch, values.dtype) for stretch in self.stretches)
+    def sources(self, kernel: Kernel, targets: Array, coordinates: Array, work: Workspace) -> Array:
+        stretches = tuple(in_type(stretch, targets.dtype) for stretch in self.stretches)
         residuals = residuals_at_nodes(stretches, kernel.basis, coordinates, work)
         if self.spare_basis is None:
-            outside = work("outside", values.shape, values.dtype)
-            remove(values, kernel.basis.T, coordinates, outside, work)
-            residuals += outside
+            outside = work("outside", targets.shape, targets.dtype)
+            remove(targets, kernel.basis.T, coordinates, outside, work)
+            residuals += outside[:, None]
         elif len(self.spare_basis):
-            basis = self.spare_basis.astype(values.dtype)
-            residuals += work.product("outside", basis.T, basis @ values)
+            basis = self.spare_basis.astype(targets.dtype)
+            residuals += work.product("outside", basis.T, basis @ targets)[:, None]
         return residuals
 
     def cost(self, kernel: Kernel, candidates: int) -> Cost:
         samples, nodes = len(kernel.root_weights), len(self.folds[0].operators)
         filtered = sum(stretch.filters.size for stretch in self.stretches)
+        values = (nodes + 2) * samples + filtered
         own = Cost(
-            thread_bytes=PARTS_BYTES,
-            work_bytes=((nodes + 2) * samples + filtered) * kernel.itemsize,
+            thread_bytes=min(PARTS_BYTES, 2**16 * samples)
+            + self.targets_at_once * values * kernel.itemsize,
             flops=2.0 * samples * sum(stretch.cost for stretch in self.stretches),
         )
         return own.plus(super().cost(kernel, candidates))
@@ -74,7 +76,9 @@ def from_one_factoring(
     highest = max(fold.highest_rate for fold in held)
     nodes = Nodes.over(1, highest, interpolation, bool(factors.unpenalised))
     # A strongly penalised prediction is a small difference, of which a correlation sees all.
-    filtering = 1e-4 * interpolation if scoring == "correlation" else interpolation
+    filtering = (
+        1e-4 * interpolation if scoring == "correlation" else (tolerance * interpolation) ** 0.5
+    )
     stretches = stretches_of(factors.rates, factors.unpenalised, nodes.alphas, filtering)
     sizes = _residual_sizes(factors, outside, nodes)
     for stored in dict.fromkeys([dtype, "float64"]):
@@ -105,7 +109,7 @@ def _fold(
         block += spare
         if unseen.size:  # any weight serves, since these directions are projected out
             block += (block.diagonal().mean() or 1) * unseen @ unseen.T
-        operator[...] = held.on_test_rows(np.linalg.inv(block))
+        operator[...] = held.on_test_rows(positive_inverse(block))
     return held.as_fold(nodes, held.rows, operators)
 
 

@@ -13,7 +13,8 @@ from fracdask.numerics.factor.pieces import spans
 
 # Mixing one partial product costs as much as this many components in it, for each node.
 MIXING_COST = 6
-PARTS_BYTES = 2**24
+PARTS_BYTES = 2**25
+BLOCK_COLUMNS = 100
 
 
 @dataclass(frozen=True)
@@ -60,33 +61,38 @@ def block_at_nodes(stretches: tuple[Stretch, ...], basis: Array) -> Array:
     It has the same small errors as `residuals_at_nodes`, so that together they are exact for a
     slightly different penalty, and nothing is magnified.
     """
-    size = basis.shape[1]
-    blocks = np.zeros((len(stretches[0].mix), size * size), like=basis)
-    for stretch in stretches:
-        own = basis[stretch.first : stretch.stop]
-        parts = own.T @ (stretch.filters[:, :, None] * own)
-        blocks += stretch.mix @ parts.reshape(len(parts), -1)
-    return blocks.reshape(-1, size, size)
+    size, mix = basis.shape[1], _whole_mix(stretches)
+    blocks, work = np.empty((size, len(mix), size), like=basis), Workspace()
+    for columns in spans(size, BLOCK_COLUMNS):  # each from the diagonal down
+        below, own = slice(columns.start, None), basis[:, columns]
+        part = residuals_at_nodes(stretches, basis[:, below], own, work)
+        blocks[below, :, columns], blocks[columns, :, below] = part, part.swapaxes(0, 2)
+    return blocks.swapaxes(0, 1)
+
+
+def _whole_mix(stretches: tuple[Stretch, ...]) -> Array:
+    return np.hstack([stretch.mix for stretch in stretches])
 
 
 def residuals_at_nodes(
     stretches: tuple[Stretch, ...], basis: Array, coordinates: Array, work: Workspace
 ) -> Array:
-    """(K, n, t), of the part of the targets that lies along the basis."""
-    mix, dtype = np.hstack([stretch.mix for stretch in stretches]), coordinates.dtype
-    samples, targets = basis.shape[1], coordinates.shape[1]
+    """(n, K, t), of the part of the targets that lies along the basis."""
+    mix, dtype = _whole_mix(stretches), coordinates.dtype
+    (nodes, count), samples, targets = mix.shape, basis.shape[1], coordinates.shape[1]
     filtered = []
     for number, stretch in enumerate(stretches):
-        out = work(f"filtered {number}", (*stretch.filters.shape, targets), dtype)
-        own = coordinates[stretch.first : stretch.stop]
-        filtered.append(np.multiply(stretch.filters[:, :, None], own, out=out))
-    residuals = work("residuals", (len(mix), samples * targets), dtype)
-    for rows in spans(samples, PARTS_BYTES // (mix.shape[1] * targets * dtype.itemsize)):
-        parts, done = work("parts", (mix.shape[1], rows.stop - rows.start, targets), dtype), 0
+        out = work(f"filtered {number}", (*stretch.filters.T.shape, targets), dtype)
+        own = coordinates[stretch.first : stretch.stop, None]
+        filtered.append(
+            np.multiply(stretch.filters.T[..., None], own, out=out).reshape(len(out), -1)
+        )
+    residuals = work("residuals", (samples, nodes, targets), dtype)
+    for rows in spans(samples, PARTS_BYTES // (count * targets * dtype.itemsize)):
+        parts, done = work("parts", (rows.stop - rows.start, count * targets), dtype), 0
         for stretch, own in zip(stretches, filtered, strict=True):
             left = basis[stretch.first : stretch.stop, rows].T
-            np.matmul(left, own, out=parts[done : done + len(own)])
-            done += len(own)
-        place = slice(rows.start * targets, rows.stop * targets)
-        np.matmul(mix, parts.reshape(done, -1), out=residuals[:, place])
-    return residuals.reshape(len(mix), samples, targets)
+            np.matmul(left, own, out=parts[:, done : done + own.shape[1]])
+            done += own.shape[1]
+        np.matmul(mix, parts.reshape(-1, count, targets), out=residuals[rows])
+    return residuals
