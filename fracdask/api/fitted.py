@@ -20,7 +20,7 @@ from fracdask.labels.forms import flat_index
 from fracdask.labels.rule import Sides
 from fracdask.labels.selections import find_selection, refuse_reordered
 from fracdask.numerics.arrays import EPS64, Array
-from fracdask.numerics.factor.pieces import borrowed, column_spans
+from fracdask.numerics.factor.pieces import ALL, column_spans, part_of
 from fracdask.numerics.factor.problem import Problem
 from fracdask.result.compact import alphas_of, stands_for_coef
 from fracdask.result.open import open_result
@@ -76,8 +76,7 @@ class FittedModel:
         coef_map, order = self.result["coef_map"], np.arange(problem.matrix.shape[1])[self.columns]
         matrix = np.zeros((len(problem.matrix), self.width))
         for span in column_spans(coef_map):
-            with borrowed(problem.matrix):
-                piece = problem.matrix[:, order[span]].astype(np.float64)
+            piece = part_of(problem.matrix, ALL, order[span]).astype(np.float64)
             matrix += piece @ coef_map[:, span].to_numpy().T
         ones = np.ones(self.width)
         return replace(problem, matrix=matrix, penalty_weights=ones, precision=EPS64 * ones)

@@ -1,5 +1,7 @@
 """The commands. Heavy libraries load inside each, so that `--help` is instant."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -182,6 +184,9 @@ def _interrupt(number: int, _: object) -> None:
 
 
 def main() -> None:
+    # Searching the libraries' objects for garbage takes a third of a small job, at start and exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"

@@ -16,7 +16,6 @@ from fracdask.cli.job_file import ClusterSection
 from fracdask.cli.summary import closing_summary
 from fracdask.design.design import Design
 from fracdask.design.runs import drift, lagged, run_codes
-from fracdask.engine.launch import local_cluster, queue_cluster
 from fracdask.engine.plan import Resources
 from fracdask.engine.threads import core_count
 from fracdask.engine.workers import SHARE_OF_LIMIT, machine_memory, parse_memory
@@ -152,6 +151,8 @@ def _client(run: Any) -> AbstractContextManager[Any]:
     cluster = run.cluster
     if cluster is None:
         return nullcontext(run.client)
+    from fracdask.engine.launch import local_cluster, queue_cluster  # slow to import
+
     if cluster.kind == "local":
         return local_cluster(cluster.workers, threads=cluster.threads, memory=cluster.memory)
     options = {"cores": cluster.threads, "memory": cluster.memory, **cluster.options}

@@ -19,7 +19,7 @@ from fracdask.design.checks import checked_problem, real_array
 from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.ridge.small import SMALL_WORK, fit_small
+from fracdask.numerics.ridge.small import fit_small, is_small
 
 
 @documented
@@ -97,18 +97,12 @@ def _small(X: Any, y: Any, fracs: Any) -> tuple[Array, Array, Array] | None:
     samples, regressors = X.shape
     fractions = np.atleast_1d(PACKAGE_FRACTIONS if fracs is None else fracs)
     plain = fractions.ndim == 1 and fractions.size and fractions.dtype.char == "d"
-    if not (
-        plain
-        and len(y) == samples
-        and 0 < regressors * y.size <= SMALL_WORK - X.size * min(X.shape)
-    ):
+    if not (plain and len(y) == samples and X.size and y.size and is_small(X, y)):
         return None
-    targets = np.array(y.reshape(samples, -1), np.float64, order="C")
+    targets = np.require(y.reshape(samples, -1), np.float64, "CW")
     coef = np.empty((len(fractions), regressors, targets.shape[1]))
     alphas = np.empty((len(fractions), targets.shape[1]))
-    if not fit_small(
-        np.array(X, np.float64, order="C"), targets, fractions.round(12), coef, alphas
-    ):
+    if not fit_small(np.require(X, np.float64, "CW"), targets, fractions.round(12), coef, alphas):
         return None
     alphas = alphas.astype(X.dtype, copy=False)
     return coef.transpose(1, 0, 2).astype(X.dtype, copy=False), alphas, np.zeros_like(alphas)

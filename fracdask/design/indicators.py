@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.factor.pieces import borrowed
+from fracdask.numerics.factor.pieces import ALL, part_of
 from fracdask.numerics.factor.problem import Problem
 
 CELLS_AT_ONCE = 2**22
@@ -27,7 +27,7 @@ class Indicators:
     @classmethod
     def of(cls, problem: Problem, rows: Array) -> "Indicators":
         matrix, are_factors = problem.matrix, problem.constraints is not None
-        probed = matrix[rows[:: max(1, len(rows) // PROBED_ROWS)]]
+        probed = part_of(matrix, rows[:: max(1, len(rows) // PROBED_ROWS)], ALL)
         columns = np.flatnonzero(_at_codes(probed, probed.min(0), probed.max(0)).any(0).all(0))
         lowest, highest = np.full((2, len(columns)), [[np.inf], [-np.inf]])
         for _, slab in _slabs(matrix, rows, columns):
@@ -79,6 +79,4 @@ def _slabs(matrix: Array, rows: Array, columns: Array) -> Iterator[tuple[slice, 
     step = max(1, CELLS_AT_ONCE // matrix.shape[1])
     for first in range(0, len(rows) if len(columns) else 0, step):
         place = slice(first, first + step)
-        with borrowed(matrix):
-            slab = matrix[rows[place]][:, columns]
-        yield place, slab
+        yield place, part_of(matrix, rows[place], columns)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.cv.folds import Split
-from fracdask.numerics.factor.pieces import borrowed
+from fracdask.numerics.factor.pieces import ALL, part_of
 from fracdask.numerics.factor.problem import Problem
 
 COLUMNS_AT_ONCE = 16
@@ -21,8 +21,7 @@ def in_use(problem: Problem, stride: int = 1) -> Iterator[Array]:
     counted, penalised = problem.weights > 0, np.flatnonzero(problem.penalty_weights)[::stride]
     middle = counted.sum() // 2
     for first in range(0, len(penalised), COLUMNS_AT_ONCE):
-        with borrowed(problem.matrix):
-            values = problem.matrix[:, penalised[first : first + COLUMNS_AT_ONCE]]
+        values = part_of(problem.matrix, ALL, penalised[first : first + COLUMNS_AT_ONCE])
         usual = np.partition(values[counted], middle, axis=0)[middle]
         used = (values != usual) & counted[:, None]
         yield used[:, used.any(axis=0)]

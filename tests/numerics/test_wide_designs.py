@@ -151,7 +151,7 @@ PEAK = """
 import re, sys, numpy as np, fracdask
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
-y = np.random.default_rng(0).normal(size=(100, 4)).astype("float32")
+y = np.random.default_rng(0).normal(size=(250, 4)).astype("float32")
 fracdask.fit_cv(y, y, out="warm", keep="compact")
 before = peak()
 for keep in ("coef", "compact"):
@@ -161,7 +161,8 @@ print(peak() - before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_a_mapped_design_never_fills_the_memory(rng, tmp_path):
-    np.save(tmp_path / "x.npy", rng.random((100, 1_250_000), "float32"))
+@pytest.mark.parametrize("order", "CF")
+def test_a_mapped_design_never_fills_the_memory(rng, tmp_path, order):
+    np.save(tmp_path / "x.npy", rng.random((250, 500_000), "float32").copy(order))
     grown = int(subprocess.check_output([sys.executable, "-c", PEAK], cwd=tmp_path))
     assert grown < 0.8 * (tmp_path / "x.npy").stat().st_size

@@ -17,17 +17,12 @@ from unittest import mock
 import numpy as np
 import psutil
 import zarr
-from harness import best_time, print_row, regression
+from harness import best_time, peak_bytes, print_row, regression
 
 import fracdask
 
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from servers import Minio, proxy, s3_options
-
-
-def peak_memory() -> int:
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def repeated(path: Any, chunk: Any, chunks: int, **options: Any) -> None:
@@ -60,7 +55,7 @@ def ten_million(folder: Path) -> None:
         with fracdask.local_cluster(2, memory="1GB") as client:
             plan = fracdask.dry_run(fracdask.fit_cv, design, source, out=folder / "plan")
             seconds[millions] = timed(partial(fracdask.fit_cv, design, source), folder / "out")
-            peak = max(client.run(peak_memory).values())
+            peak = max(client.run(peak_bytes).values())
         peaks = f"{peak / 1e6:.0f} MB; the plan says {plan.peak_memory / 1e6:.0f} MB"
         print(f"| {millions} million targets: a worker peaks at {peaks} |")
     work = "`fit_cv`, 200 × 20 × 10 million, two workers of 1 GB"

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from harness import FRACTIONS, best_time, print_row, regression, shape_name
+from harness import FRACTIONS, check_close, print_row, race, regression, shape_name
 from himalaya.kernel_ridge import KernelRidgeCV
 from himalaya.ridge import RidgeCV
 from sklearn import linear_model
@@ -16,42 +16,51 @@ ALPHAS = np.logspace(0, 6, len(FRACTIONS))
 BATCHES = {"n_targets_batch": 2000, "n_alphas_batch": 10, "n_targets_batch_refit": 2000}
 
 
-def ridge_cv(design: Any, values: Any) -> None:
-    RidgeCV(ALPHAS, fit_intercept=True, cv=5, solver_params=BATCHES).fit(design, values)
+def ridge_cv(design: Any, values: Any) -> tuple[Any, Any]:
+    model = RidgeCV(ALPHAS, fit_intercept=True, cv=5, solver_params=BATCHES).fit(design, values)
+    return model.best_alphas_, model.coef_
 
 
-def kernel_ridge_cv(design: Any, values: Any) -> None:
+def kernel_ridge_cv(design: Any, values: Any) -> tuple[Any, Any]:
     model = KernelRidgeCV(ALPHAS, fit_intercept=True, cv=5, solver_params=BATCHES, warn=False)
-    model.fit(design, values).get_primal_coef()
+    return model.fit(design, values).best_alphas_, model.get_primal_coef()
+
+
+def leave_one_out(design: Any, values: Any) -> tuple[Any, Any]:
+    model = linear_model.RidgeCV(ALPHAS, alpha_per_target=True).fit(design, values)
+    return model.alpha_, model.coef_.T
+
+
+def check(peer: Any, design: Any, values: Any, cv: Any) -> None:
+    """On the peer's alphas, we choose as it does but for near ties, and get its coefficients."""
+    alphas, coef = peer(design, values[:, :100])
+    ours = fracdask.fit_cv(design, values[:, :100], alphas=ALPHAS, cv=cv)
+    same = np.isclose(ours.best_alpha, alphas, rtol=1e-3)
+    assert same.mean() > 0.9
+    check_close(ours.coef[same], coef.T[same], 2e-3)
 
 
 PEERS = {"RidgeCV": ridge_cv, "KernelRidgeCV": kernel_ridge_cv}
+# The faster of the two on each shape.
 GOALS = {
-    (1000, 100, 20_000): (["RidgeCV"], 20),
-    (3000, 500, 10_000): (["RidgeCV"], 15),
-    (3600, 2000, 5000): (["RidgeCV", "KernelRidgeCV"], 3),
-    (1200, 3000, 20_000): (["KernelRidgeCV"], 2),
+    (1000, 100, 20_000): ("RidgeCV", 20),
+    (3000, 500, 10_000): ("RidgeCV", 15),
+    (3600, 2000, 5000): ("RidgeCV", 3),
+    (1200, 3000, 20_000): ("KernelRidgeCV", 2),
 }
 
 
 def run() -> None:
-    for shape, (peers, goal) in GOALS.items():
+    for shape, (name, goal) in GOALS.items():
         data = regression(*shape, "float32")
-        ours = best_time(partial(fracdask.fit_cv, *data, fractions=FRACTIONS, cv=5))
-        theirs, peer = min((best_time(partial(PEERS[peer], *data), 2), peer) for peer in peers)
-        print_row(
-            f"`fit_cv`, 5 folds, {shape_name(*shape)}", f"himalaya `{peer}`", ours, theirs, goal
-        )
+        check(PEERS[name], *data, 5)
+        ours = partial(fracdask.fit_cv, *data, fractions=FRACTIONS, cv=5)
+        times = race(ours, partial(PEERS[name], *data))
+        print_row(f"`fit_cv`, 5 folds, {shape_name(*shape)}", f"himalaya `{name}`", *times, goal)
     for shape in [(1000, 100, 20_000), (3000, 500, 5000), (600, 2000, 5000)]:
         data = regression(*shape, "float32")
-        ours = best_time(partial(fracdask.fit_cv, *data, fractions=FRACTIONS, cv="loo"))
-        theirs = best_time(
-            partial(linear_model.RidgeCV(ALPHAS, alpha_per_target=True).fit, *data), 2
-        )
-        print_row(
-            f"`fit_cv`, leave-one-out, {shape_name(*shape)}",
-            "scikit-learn `RidgeCV`",
-            ours,
-            theirs,
-            2,
-        )
+        check(leave_one_out, *data, "loo")
+        ours = partial(fracdask.fit_cv, *data, fractions=FRACTIONS, cv="loo")
+        times = race(ours, partial(leave_one_out, *data))
+        work = f"`fit_cv`, leave-one-out, {shape_name(*shape)}"
+        print_row(work, "scikit-learn `RidgeCV`", *times, 2)

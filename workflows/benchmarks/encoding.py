@@ -1,14 +1,18 @@
 """Default `fit_cv` on encoding models, against himalaya. Each run has a process of its own."""
 
-import resource
+import shutil
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from harness import print_row, shape_name
+import zarr
+from distributed import get_task_stream
+from harness import peak_bytes, print_row, shape_name
 from scipy.signal import lfilter
 from sklearn.model_selection import KFold, ShuffleSplit
 
@@ -47,6 +51,10 @@ STUDIES = [
     Study(1000, 40_000, 5000, 5, 2, keep="scores"),
     Study(9000, 2048, 20_000, 5, 9.5),
     Study(3600, 6820, 20_000, 12, 2, standardize=True),
+    # These were chosen after the code was tuned.
+    Study(2400, 5000, 8000, 8, 2),
+    Study(4200, 2600, 6000, 10, 2),
+    Study(700, 12_000, 30_000, 7, 2),
 ]
 
 
@@ -110,7 +118,7 @@ def _measured(solve: Callable[..., Any], study: Study) -> Run:
         started = time.perf_counter()
         alphas = solve(study, *data)
         times.append(time.perf_counter() - started)
-    return Run(min(times), 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, alphas)
+    return Run(min(times), peak_bytes(), alphas)
 
 
 def alone(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -137,6 +145,50 @@ def compare(study: Study) -> None:
     print_row(f"{study} ({peaks})", "himalaya", mine.seconds, theirs.seconds, study.goal)
 
 
+def serial_share(study: Study) -> None:
+    """How long the driver works before the first block can be computed."""
+    data = data_of(study)
+    with tempfile.TemporaryDirectory() as folder, fracdask.local_cluster(2) as client:
+        fracdask.fit_cv(*data_of(study._replace(samples=600, targets=2000)))
+        with get_task_stream(client) as stream:
+            started = time.time()
+            design = fracdask.Design(data[0], standardize=study.standardize)
+            fracdask.fit_cv(design, data[1], cv=study.splits(), out=f"{folder}/out")
+            seconds = time.time() - started
+    steps = [step for task in stream.data for step in task["startstops"]]
+    on_workers = max(step["stop"] for step in steps) - min(step["start"] for step in steps)
+    print(
+        f"| {study}, two workers | {seconds:.1f} s, {1 - on_workers / seconds:.0%} of it serial |"
+    )
+
+
+def _very_wide(folder: str, keep: str) -> str:
+    values, started = np.load(f"{folder}/y.npy"), time.perf_counter()
+    design = f"{folder}/x.zarr" if keep == "scores" else f"{folder}/x.npy"
+    fracdask.fit_cv(design, values, keep=keep, out=f"{folder}/{keep}", memory="2GB")
+    seconds, peak = time.perf_counter() - started, peak_bytes()
+    shutil.rmtree(f"{folder}/{keep}")
+    return f"{Path(design).name}, {keep} | {seconds:.0f} s and {peak / 1e9:.2f} GB"
+
+
+def _save_very_wide(folder: str) -> None:
+    rng = np.random.default_rng(0)
+    design = rng.standard_normal((2000, 500_000), "float32")
+    np.save(f"{folder}/x.npy", design)
+    np.save(f"{folder}/y.npy", responses(design[:, :5000], 500, rng))
+    zarr.create_array(f"{folder}/x.zarr", data=design, chunks=(2000, 2000), compressors=None)
+
+
+def very_wide() -> None:
+    """It needs 16 GB of disk."""
+    with tempfile.TemporaryDirectory() as folder:
+        alone(_save_very_wide, folder)
+        for keep in ("coef", "compact", "scores"):
+            print(f"| `fit_cv`, 2,000 × 500,000 × 500 from {alone(_very_wide, folder, keep)} |")
+
+
 def run() -> None:
+    very_wide()
+    serial_share(STUDIES[0])
     for study in STUDIES:
         compare(study)

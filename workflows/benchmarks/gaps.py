@@ -5,7 +5,7 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from harness import best_time, print_row, regression, shape_name
+from harness import best_time, print_row, race, regression, shape_name
 
 import fracdask
 
@@ -41,8 +41,8 @@ def run() -> None:
         actual = ours()
         for variable, expected in theirs().data_vars.items():
             np.testing.assert_allclose(actual[variable], expected, rtol=1e-7, atol=1e-9)
-        slow[function] = best_time(theirs, 2)
-        print_row(name(function, FEW), "each pattern", best_time(ours), slow[function], goal)
+        fast, slow[function] = race(ours, theirs)
+        print_row(name(function, FEW), "each pattern", fast, slow[function], goal)
     data = with_gaps(MANY, "float32")
     for function, seconds in slow.items():
         large = best_time(partial(function, *data, missing="drop"), 1)

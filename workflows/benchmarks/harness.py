@@ -4,6 +4,7 @@ import platform
 import time
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,33 @@ def best_time(call: Callable[[], Any], repeats: int = 5, before: Callable[[], An
         call()
         times.append(time.perf_counter() - started)
     return min(times)
+
+
+def race(
+    ours: Callable[[], Any], theirs: Callable[[], Any], before: Callable[[], Any] = list
+) -> tuple[float, float]:
+    """Each side's best of equally many runs, taken in turn: five, or two if they are long."""
+    times: list[list[float]] = []
+    while len(times) < 2 or (len(times) < 5 and np.sum(times) < 15):
+        times.append([best_time(call, 1, before) for call in (ours, theirs)])
+    return tuple(np.min(times, axis=0))
+
+
+def check_close(ours: Any, theirs: Any, share: float) -> None:
+    """The two answers may differ by this share of their length."""
+    difference = np.linalg.norm(np.asarray(ours, float) - theirs) / np.linalg.norm(theirs)
+    assert difference <= share, f"The answers differ by {difference:.2g} of their length."
+
+
+def check_against_fracridge(ours: Any, theirs: Any) -> None:
+    """Of coefficients (p, f, t). The package interpolates its alphas, to about 1%."""
+    check_close(ours[..., :200], theirs[..., :200], 0.02)
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held, mapped files included. It needs Linux."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
 @cache

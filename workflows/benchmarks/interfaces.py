@@ -1,4 +1,4 @@
-"""Each interface, on shapes that the code was not tuned to, and from a cold start."""
+"""Each interface, on small and odd shapes, and from a cold start."""
 
 import os
 import subprocess
@@ -12,7 +12,16 @@ from typing import Any
 import fracridge
 import numpy as np
 import path
-from harness import FRACTIONS, best_time, print_row, regression, shape_name
+from harness import (
+    FRACTIONS,
+    best_time,
+    check_against_fracridge,
+    check_close,
+    print_row,
+    race,
+    regression,
+    shape_name,
+)
 from sklearn.metrics import r2_score
 
 import fracdask
@@ -24,8 +33,14 @@ np.save(sys.argv[3], coef)
 """
 
 
+def checked_calls(design: Any, values: Any) -> list[Any]:
+    calls = [partial(package.fracridge, design, values) for package in (fracdask, fracridge)]
+    check_against_fracridge(*(np.squeeze(call()[0]) for call in calls))
+    return calls
+
+
 def function() -> None:
-    path.compare("`fracridge()`", lambda x, y: fracdask.fracridge(x, y, FRACTIONS))
+    path.compare("`fracridge()`", lambda x, y: fracdask.fracridge(x, y, FRACTIONS)[0])
     for shape, goal in [
         ((100, 10, 1), 1),
         ((40, 90, 3), 2),
@@ -35,25 +50,26 @@ def function() -> None:
     ]:
         data = regression(*shape, "float64")
         number = max(1, 10**7 // (shape[0] * shape[1] * (shape[1] + shape[2]) + 10**5))
+        calls = checked_calls(*data)
         ours, theirs = (
-            min(timeit.repeat(partial(solve, *data), number=number, repeat=5)) / number
-            for solve in (fracdask.fracridge, fracridge.fracridge)
+            np.array(race(*(partial(timeit.timeit, call, number=number) for call in calls)))
+            / number
         )
         print_row(f"`fracridge()`, {shape_name(*shape)}", "fracridge", ours, theirs, goal)
     design, values = regression(2000, 150, 8000, "float32")
     design = np.cumsum(design, axis=1) * np.geomspace(1, 1e-3, 150, dtype="float32")
-    ours, theirs = (
-        best_time(partial(f, design, values)) for f in (fracdask.fracridge, fracridge.fracridge)
-    )
+    # The package's float32 SVD is not exact enough here, so we are checked against its float64.
+    checked_calls(design.astype(float), values[:, :200].astype(float))
+    ours, theirs = race(*(partial(p.fracridge, design, values) for p in (fracdask, fracridge)))
     print_row("`fracridge()`, 2,000 × 150 × 8,000, ill-conditioned", "fracridge", ours, theirs, 2)
 
 
 def estimators() -> None:
     data = regression(1000, 100, 5000, "float64")
     for name, goal in (("FracRidgeRegressor", 2), ("FracRidgeRegressorCV", 30)):
-        ours, theirs = (
-            best_time(partial(getattr(p, name)().fit, *data)) for p in (fracdask, fracridge)
-        )
+        models = [getattr(package, name)() for package in (fracdask, fracridge)]
+        ours, theirs = race(*(partial(model.fit, *data) for model in models))
+        check_against_fracridge(*(model.coef_ for model in models))
         print_row(f"`{name}`, 1,000 × 100 × 5,000", "fracridge", ours, theirs, goal)
 
 
@@ -64,6 +80,12 @@ def scoring() -> None:
     def plain() -> Any:
         return design @ best.coef.values.T + best.intercept.values
 
+    check_close(fracdask.predict(best, design), plain(), 1e-5)
+    check_close(
+        fracdask.score(best, design, values).r2,
+        r2_score(values, plain(), multioutput="raw_values"),
+        1e-4,
+    )
     work = "800 × 120 × 60,000"
     print_row(
         f"`predict`, {work}",
@@ -83,7 +105,7 @@ def scoring() -> None:
 
 
 def commands(folder: Path) -> None:
-    def timed(*arguments: Any, repeats: int = 3, **variables: str) -> float:
+    def timed(*arguments: Any, repeats: int = 5, **variables: str) -> float:
         command = partial(
             subprocess.run, check=True, capture_output=True, cwd=folder, env=os.environ | variables
         )
@@ -94,6 +116,8 @@ def commands(folder: Path) -> None:
             np.save(folder / name, array)
         ours = timed("-m", "fracdask", "fit", "x.npy", "y.npy", "--out", "out", "--overwrite")
         theirs = timed("-c", PACKAGE_SCRIPT, "x.npy", "y.npy", "coef.npy")
+        coef = fracdask.open_result(folder / "out").coef[:, :200].values.transpose(2, 0, 1)
+        check_against_fracridge(coef, np.load(folder / "coef.npy", "r"))
         print_row(
             f"`fracdask fit`, {shape_name(*shape)}, start to finish",
             "a fracridge script",

@@ -11,7 +11,7 @@ from unittest import mock
 import anndata
 import numpy as np
 import zarr
-from harness import best_time, print_row, regression, shape_name
+from harness import best_time, check_close, print_row, race, regression, shape_name
 from scipy import sparse
 
 import fracdask
@@ -63,7 +63,9 @@ def sparse_targets() -> None:
         values = sparse.random_array(
             shape[::2], density=0.01, format="csr", dtype="float32", rng=rng
         )
-        ours, dense = (best_time(partial(operation, design, y)) for y in (values, values.toarray()))
+        calls = [partial(operation, design, y) for y in (values, values.toarray())]
+        check_close(*(call().intercept.values for call in calls), 1e-2)
+        ours, dense = race(*calls)
         work = f"`{operation.__name__}`, {shape_name(*shape)}, CSR at 1%"
         print_row(work, "the same values, dense", ours, dense, 1)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from harness import FRACTIONS, best_time, print_row, regression
+from harness import FRACTIONS, best_time, check_close, print_row, regression
 from joblib import Parallel, delayed
 from sklearn.linear_model import LassoCV
 
@@ -16,9 +16,9 @@ TARGETS, LOOPED = 20_000, 400
 R_SECONDS = {"lasso": 0.22, "ridge": 0.057}
 
 
-def lasso_cv(design: Any, y: Any) -> None:
+def lasso_cv(design: Any, y: Any) -> Any:
     # Its tolerance is a duality gap. This one brings its coefficients within 1e-9 of ours.
-    LassoCV(alphas=len(FRACTIONS), cv=10, tol=1e-8, max_iter=10_000).fit(design, y)
+    return LassoCV(alphas=len(FRACTIONS), cv=10, tol=1e-8, max_iter=10_000).fit(design, y)
 
 
 def run() -> None:
@@ -49,6 +49,12 @@ def run() -> None:
         )
 
     ours = best_time(partial(fracdask.fit_cv, matrix, values, penalty="lasso", **model), 2)
+    peer = lasso_cv(matrix, values[:, 0])
+    check_close(
+        fracdask.fit(matrix, values[:, 0], penalty="lasso", alphas=peer.alpha_).coef[0, 0],
+        peer.coef_,
+        1e-6,
+    )
     with Parallel(-1) as loop:
         theirs = best_time(lambda: loop(delayed(lasso_cv)(matrix, y) for y in values.T[:LOOPED]), 2)
     work = "Lasso, 10 folds, 500 × 30 × 20,000"

@@ -5,7 +5,15 @@ from functools import partial
 from typing import Any
 
 import fracridge
-from harness import FRACTIONS, best_time, peak_flops, print_row, regression, shape_name
+from harness import (
+    FRACTIONS,
+    check_against_fracridge,
+    peak_flops,
+    print_row,
+    race,
+    regression,
+    shape_name,
+)
 
 import fracdask
 
@@ -18,15 +26,17 @@ GOALS = {
 
 
 def run() -> None:
-    compare("`fit`", partial(fracdask.fit, fractions=FRACTIONS))
+    compare("`fit`", lambda x, y: fracdask.fit(x, y).coef.values.transpose(2, 0, 1))
 
 
 def compare(name: str, solve: Callable[..., Any]) -> None:
     for (samples, regressors, targets), goals in GOALS.items():
         for dtype, goal in zip(("float32", "float64"), goals, strict=True):
             design, values = regression(samples, regressors, targets, dtype)
-            ours = best_time(partial(solve, design, values))
-            theirs = best_time(partial(fracridge.fracridge, design, values, FRACTIONS))
+            mine = partial(solve, design, values)
+            peer = partial(fracridge.fracridge, design, values, FRACTIONS)
+            check_against_fracridge(mine(), peer()[0])
+            ours, theirs = race(mine, peer)
             # The plain algorithm's products. We do fewer, so the share can pass 100%.
             flops = 2 * targets * min(samples, regressors) * (samples + len(FRACTIONS) * regressors)
             work = f"{name}, {shape_name(samples, regressors, targets)}, {dtype}"

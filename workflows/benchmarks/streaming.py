@@ -11,7 +11,7 @@ import dask.array as da
 import fracridge
 import numpy as np
 import zarr
-from harness import FRACTIONS, best_time, print_row, regression, shape_name
+from harness import FRACTIONS, best_time, check_against_fracridge, print_row, regression, shape_name
 from zarr.codecs import Crc32cCodec
 
 import fracdask
@@ -23,11 +23,14 @@ def solve_block(values: Any, design: Any) -> Any:
     return fracridge.fracridge(design, values, FRACTIONS)[0].astype(values.dtype)
 
 
-def recipe(design: Any, source: Path, out: Path) -> None:
+def recipe(design: Any, source: Path, out: Path, compressors: Any) -> None:
     values = da.from_zarr(source)
     chunks = ((REGRESSORS,), (len(FRACTIONS),), values.chunks[1])
     coef = values.map_blocks(solve_block, design, new_axis=0, chunks=chunks, dtype=values.dtype)
-    coef.to_zarr(out)
+    stored = zarr.create_array(
+        out, shape=coef.shape, chunks=coef.chunksize, dtype=coef.dtype, compressors=compressors
+    )
+    coef.to_zarr(stored)
 
 
 def copy_block(source: Path, out: Path, synced: bool, first: int) -> None:
@@ -63,15 +66,20 @@ def run() -> None:
             best_time, repeats=4, before=partial(shutil.rmtree, out, ignore_errors=True)
         )
         work = f"Zarr to Zarr, {shape_name(SAMPLES, REGRESSORS, TARGETS)}"
-        theirs = timed(partial(recipe, design, source, out))
-        ours = timed(partial(fracdask.fit, design, source, out=out, progress=False))
-        print_row(work, "`map_blocks(fracridge)`", ours, theirs, 2.5)
-        full_bytes = folder_bytes(out)
-        compact = timed(
-            partial(fracdask.fit, design, source, out=out, keep="compact", progress=False)
-        )
-        smaller = f"{work}, compact ({full_bytes / folder_bytes(out):.1f}× smaller)"
-        print_row(smaller, "`map_blocks(fracridge)`", compact, theirs, 8)
+        peers = {}
+        for name, codec in (("our codec", Crc32cCodec()), ("Zarr's default zstd", "auto")):
+            peers[f"`map_blocks(fracridge)`, {name}"] = timed(
+                partial(recipe, design, source, out, codec)
+            )
+        expected = zarr.open_array(out)[..., :200]
+        for keep, goal in (("compact", 8), ("coef", 2.5)):
+            ours = timed(partial(fracdask.fit, design, source, out=out, keep=keep, progress=False))
+            coef = fracdask.open_result(out).coef[:, :200].values
+            check_against_fracridge(coef.transpose(2, 0, 1), expected)
+            for peer, theirs in peers.items():
+                print_row(
+                    f"{work}, {keep} ({folder_bytes(out) / 1e9:.2f} GB)", peer, ours, theirs, goal
+                )
         for synced, where in ((True, "the disk"), (False, "the page cache")):
             floor = timed(partial(only_io, client, source, out, synced))
             print_row(work, f"I/O alone, to {where}", ours, floor, 1 / 1.25)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace
-from fracdask.numerics.factor.pieces import borrowed, column_spans
+from fracdask.numerics.factor.pieces import ALL, column_spans, part_of
 
 
 @dataclass(frozen=True)
@@ -26,19 +26,18 @@ class DualMap:
         """Fill the penalised columns of `out` (r, p) from weights (r, n) of the rows."""
         as_it_is = self.is_centred and self.matrix.dtype == dual.dtype
         for span in column_spans(self.matrix):
-            with borrowed(self.matrix[:, span]) as piece:
-                if not as_it_is:
-                    centred = work("design", piece.shape, dual.dtype)
-                    piece = np.subtract(piece, self.means[span], out=centred, casting="same_kind")
-                np.matmul(dual, piece, out=out[:, span], casting="same_kind")
+            piece = part_of(self.matrix, ALL, span)
+            if not as_it_is:
+                centred = work("design", piece.shape, dual.dtype)
+                piece = np.subtract(piece, self.means[span], out=centred, casting="same_kind")
+            np.matmul(dual, piece, out=out[:, span], casting="same_kind")
             if (self.gains[span] != 1).any():
                 out[:, span] *= self.gains[span].astype(out.dtype)
 
     def columns(self, dual_basis: Array, span: slice) -> Array:
         """Some columns of the map itself."""
         first, stop, _ = span.indices(len(self.gains))
-        with borrowed(self.matrix[:, span]) as piece:
-            part = dual_basis @ (piece - self.means[span])
+        part = dual_basis @ (part_of(self.matrix, ALL, span) - self.means[span])
         part *= self.gains[span]
         among = (first <= self.free) & (self.free < stop)
         part[:, self.free[among] - first] = self.free_map[:, among]

@@ -11,6 +11,8 @@ import numpy as np
 from fracdask.numerics.arrays import Array
 
 PIECE_VALUES = 2**21
+MAPPED_AT_ONCE = 2**26
+ALL = slice(None)
 
 
 def spans(size: int, most: int) -> list[slice]:
@@ -27,6 +29,24 @@ def piece_values(samples: int) -> int:
 def column_spans(matrix: Any) -> list[slice]:
     samples, columns = matrix.shape
     return spans(columns, piece_values(samples) // samples)
+
+
+def part_of(matrix: Array, rows: Array | slice, columns: Array | slice) -> Array:
+    """matrix[rows][:, columns]. A large mapped one is copied a stretch of its file at a time,
+    because touching one value may map megabytes around it."""
+    if matrix.nbytes <= MAPPED_AT_ONCE or mapping_of(matrix) is None:
+        return matrix[rows][:, columns]
+    if matrix.strides[0] < matrix.strides[1]:
+        return part_of(matrix.T, columns, rows).T
+    wanted = np.arange(len(matrix))[rows]
+    out = np.empty((len(wanted), matrix[:0, columns].shape[1]), matrix.dtype)
+    stretch_of = wanted * matrix.strides[0] // MAPPED_AT_ONCE
+    for stretch in np.unique(stretch_of) if out.size else ():
+        among = stretch_of == stretch
+        own = wanted[among] if isinstance(columns, slice) else wanted[among, None]
+        with borrowed(matrix):
+            out[among] = matrix[own, columns]
+    return out
 
 
 def extremes(matrix: Array) -> Array:

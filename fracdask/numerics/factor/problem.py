@@ -7,6 +7,7 @@ import numpy as np
 
 from fracdask.numerics.arrays import EPS64, Array
 from fracdask.numerics.factor.constraints import Constraints
+from fracdask.numerics.factor.pieces import ALL, part_of
 
 HALF_PRECISION = float(np.finfo(np.float16).eps)
 
@@ -42,7 +43,7 @@ class Problem:
     def columns(self, some: Array | slice) -> "Problem":
         return replace(
             self,
-            matrix=self.matrix[:, some],
+            matrix=part_of(self.matrix, ALL, some),
             penalty_weights=self.penalty_weights[some],
             precision=self.precision[some],
         )

@@ -17,7 +17,7 @@ from fracdask.numerics.factor.confounds import (
 )
 from fracdask.numerics.factor.dual import DualMap
 from fracdask.numerics.factor.gram import is_above_rounding, is_rounding, spectrum_of
-from fracdask.numerics.factor.pieces import borrowed, column_spans
+from fracdask.numerics.factor.pieces import column_spans
 from fracdask.numerics.factor.problem import Problem
 
 # A smaller design is factored whole.
@@ -65,8 +65,7 @@ class WideDesign:
     def __init__(self, problem: Problem, rows: Array | slice = slice(None)) -> None:
         self.problem, self.rows, self.spans = problem, rows, column_spans(problem.matrix)
         self.free_columns = np.flatnonzero(problem.penalty_weights == 0)
-        with borrowed(problem.matrix):
-            own = problem.columns(self.free_columns).subset(rows)
+        own = problem.columns(self.free_columns).subset(rows)
         self.free_confounds, self.nuisance_basis, remainder, lengths = remove_confounds(own)
         self.free = Unpenalised.of(remainder, lengths, own.precision > EPS64, own.cutoff)
         self.roots = np.sqrt(own.weights)
@@ -74,10 +73,9 @@ class WideDesign:
         self.removed = np.vstack([offset, self.nuisance_basis, self.free.basis])
 
     def piece(self, span: slice) -> Piece:
-        with borrowed(self.problem.matrix):
-            own = self.problem.columns(span).subset(self.rows)
-            confounds, _, values, lengths = remove_confounds(own)
-            scales = penalty_scales(own, np.sqrt(own.penalty_weights))
+        own = self.problem.columns(span).subset(self.rows)
+        confounds, _, values, lengths = remove_confounds(own)
+        scales = penalty_scales(own, np.sqrt(own.penalty_weights))
         loadings = self.free.remove(values, lengths)
         sizes = column_lengths(values)
         is_live = (scales > 0) & (sizes > own.cutoff * lengths)

@@ -10,7 +10,6 @@ from fracdask.numerics.arrays import Array, Workspace, precision_of
 from fracdask.numerics.cv.at_nodes import AtNodes, NodeFold
 from fracdask.numerics.cv.folds import Split, Tested
 from fracdask.numerics.factor.factors import Factors
-from fracdask.numerics.factor.pieces import borrowed
 from fracdask.numerics.factor.positive import solve_in_place
 from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.factor.wide import Piece, WideDesign
@@ -66,13 +65,11 @@ def _fold(
 ) -> NodeFold:
     train, held = fold
     design, test = WideDesign(problem, train), held.tested.rows
-    with borrowed(problem.matrix):
-        free = Tested.of(problem.columns(design.free_columns), design.free_confounds, test)
+    free = Tested.of(problem.columns(design.free_columns), design.free_confounds, test)
     free_test = design.free.coef_map @ free.remainder.T
 
     def kernels(span: slice, piece: Piece) -> tuple[Array, Array]:
-        with borrowed(problem.matrix):
-            tested = Tested.of(problem.columns(span), piece.confounds, test).remainder
+        tested = Tested.of(problem.columns(span), piece.confounds, test).remainder
         tested -= free_test.T @ piece.free_loadings
         return piece.values @ piece.values.T, (tested * piece.inverse_scales) @ piece.values.T
 

@@ -46,7 +46,7 @@ def stretches_of(rates: Array, first: int, alphas: Array, tolerance: float) -> t
     """The cheapest cuts of the spectrum from `first` on, among edges even in its logarithm."""
     with np.errstate(divide="ignore", invalid="ignore"):
         exact = 1 / (1 + 1 / np.outer(alphas, rates))
-    even = np.geomspace(rates[first], rates[-1], 25)[1:-1]
+    even = np.geomspace(rates[first], rates[-1], 17)[1:-1]
     edges = np.unique([first, *np.searchsorted(rates, even).clip(first), len(rates)]).tolist()
     best: dict[int, tuple[Stretch, ...]] = {first: ()}
     for index, stop in enumerate(edges[1:], 1):

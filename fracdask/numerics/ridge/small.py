@@ -9,7 +9,17 @@ from fracdask.numerics.ridge.fractions import TOLERANCES, find_alphas, share_len
 
 # Samples × regressors × (rank + targets) up to which this is the faster way.
 SMALL_WORK = 300_000
+# So it is for few coefficients of a very tall design, since it never forms the basis.
+FEW_COEFFICIENTS, VERY_TALL = 50_000, 200
 SMALL_STEP, NOISE = TOLERANCES[8]
+
+
+def is_small(matrix: Array, targets: Array) -> bool:
+    samples, regressors = matrix.shape
+    if regressors * targets.size + matrix.size * min(samples, regressors) <= SMALL_WORK:
+        return True
+    is_few = regressors * targets.size <= FEW_COEFFICIENTS * samples
+    return is_few and samples >= VERY_TALL * regressors and targets.dtype == np.float64
 
 
 @compiled
@@ -19,8 +29,8 @@ def fit_small(matrix: Array, targets: Array, fractions: Array, coef: Array, alph
     False if anything is unusual. The general path then solves the problem, or says what is wrong.
     """
     tall = matrix.shape[0] >= matrix.shape[1]
-    gram, size = matrix.T @ matrix if tall else matrix @ matrix.T, np.abs(targets).sum()
-    usual = 1e-24 < np.trace(gram) < 1e24 and np.isfinite(size)  # so that alphas fit float32
+    gram = matrix.T @ matrix if tall else matrix @ matrix.T
+    usual = 1e-24 < np.trace(gram) < 1e24  # so that alphas fit float32
     if not (usual and fractions.min() >= 0 and fractions.max() <= 1):
         return False
     eigenvalues, vectors = np.linalg.eigh(gram)
@@ -32,7 +42,7 @@ def fit_small(matrix: Array, targets: Array, fractions: Array, coef: Array, alph
     rates = eigenvalues[0] / eigenvalues
     shares, lengths = np.empty_like(coordinates), np.zeros(targets.shape[1])
     share_length(rates, coordinates, shares, lengths)
-    if not 1e-30 < lengths.min() <= lengths.max() < 1e30:
+    if not ((lengths > 1e-30) & (lengths < 1e30)).all():  # or a target has NaN or infinity
         return False
     find_alphas(
         fractions,
