@@ -19,3 +19,6 @@ Result: TypeAlias = xr.Dataset | PathLike
 Folds: TypeAlias = int | Literal["loo", "gcv"] | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
 Contrast: TypeAlias = str | int | Mapping[Hashable, float]
 ByTarget: TypeAlias = ArrayLike | pd.Series | xr.DataArray | xr.Dataset | Mapping[Hashable, float]
+BandWeights: TypeAlias = (
+    Literal["search", "single"] | ArrayLike | pd.DataFrame | xr.DataArray | Mapping[str, ArrayLike]
+)

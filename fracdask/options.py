@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from distributed import Client
     from numpy.typing import ArrayLike
 
-    from fracdask.aliases import ByTarget, Contrast, Folds, Table
+    from fracdask.aliases import BandWeights, ByTarget, Contrast, Folds, Table
     from fracdask.targets.open import TargetsLike
 
 Penalty = Literal["ridge", "lasso"]
@@ -142,6 +142,11 @@ class FormulaOptions(Options):
         dict[str, dict[str | int | float | bool, float]],
         "The shares of each factor's levels, instead of those observed.",
     )
+    bands: bool | Mapping[str, Sequence[str]] = option(
+        False,
+        bool | dict[str, list[str]],
+        "Make each term a band with its own penalty, or list the terms of each band by its name.",
+    )
 
 
 class SeriesOptions(Options):
@@ -188,6 +193,12 @@ class ModelOptions(Options):
     missing: Missing = option(
         "flag", Missing, "For a target with NaN or infinity: flag it, drop those samples, or raise."
     )
+    band_weights: BandWeights | None = option(
+        None,
+        Literal["search", "single"] | list[float] | list[list[float]] | dict[str, _Numbers],
+        "For a design with bands, whose penalties are alpha / weight. `fit` takes one for each, "
+        'by default equal. `fit_cv` takes rows of them, "single" or, by default, "search".',
+    )
 
 
 class CvOptions(Options):
@@ -210,6 +221,10 @@ class CvOptions(Options):
     per_target: bool = option(
         True, bool, "Choose a fraction for each target, or one for all.", "--per-target/--shared"
     )
+
+
+class SplitOptions(Options):
+    split: bool = option(False, bool, "Also give each band's part, along the dimension `band`.")
 
 
 class ContrastOptions(Options):
@@ -263,7 +278,7 @@ class RunOptions(Options):
 # The sections of a job file.
 DESIGN = (DesignOptions, FormulaOptions, SeriesOptions)
 TARGETS = (TargetOptions, ZScoreOptions)
-MODEL = (ModelOptions, CvOptions)
+MODEL = (ModelOptions, CvOptions, SplitOptions)
 CONTRAST = (ContrastOptions, SensitivityOptions, DirectionOptions, InfluenceOptions)
 # Of a design's options, a model that is already fitted can use only these.
 FOR_PREDICT = ("sample_id", "runs", "lags")

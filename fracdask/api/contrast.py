@@ -44,11 +44,16 @@ class ContrastStudy(Study):
         if (held.fraction is None) == (held.alpha is None):
             raise InputError("Give either `fraction` or `alpha`: the one that is held fixed.")
         self.dim = "alpha" if held.fraction is None else "fraction"
-        levels, model = Levels(self.dim, np.ones(1)), ModelOptions(keep="scores")
+        levels, model = Levels(self.dim, np.ones(1)), ModelOptions()
         super().__init__(design, targets, levels, model, storage_options)
         level = getattr(held, self.dim)
         if isinstance(level, str | os.PathLike):
             level = open_result(level, storage_options=storage_options)
+        if self.design.bands is not None or "band" in getattr(level, "dims", ()):
+            raise InputError(
+                "Derivatives are not offered with bands. Use a plain design, whose "
+                "`penalty_weights` are 1 / each column's band weight."
+            )
         self.level_store = getattr(level, "encoding", {}).get("source", "")
         self.level = self._level(level)
         weakest = self.level[self.level > 0].min(initial=1)
@@ -57,8 +62,6 @@ class ContrastStudy(Study):
         # A formula is differentiated by its numeric covariates, any other design by its columns.
         encoding = self.design.encoding
         self.names = self.design.regressors if encoding is None else pd.Index(list(encoding.means))
-
-    is_only_scored = False  # a contrast is of the coefficients
 
     def _level(self, given: Any) -> Array:
         if isinstance(given, xr.Dataset):
@@ -117,7 +120,7 @@ class ContrastStudy(Study):
     def fields_at_level(self, moved: Array | None) -> dict[str, Any]:
         """The fields of an `AtOneLevel`. `moved` marks the design's columns that are varied."""
         problem = self.design.problem
-        shared = self.fields(problem)
+        shared = self.fields(problem) | {"keep": "scores"}
         contrast, terms = Contrast.of(shared["kernel"].factors, self.weights, self.offset), None
         if moved is not None:
             terms = DesignTerms.of(problem, shared["kernel"].factors, contrast)

@@ -7,7 +7,8 @@ from typing import Unpack
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fracdask.aliases import Folds, Table
+from fracdask.aliases import BandWeights, Folds, Table
+from fracdask.api.bands import BandedStudy
 from fracdask.api.study import Study
 from fracdask.design.design import DesignLike
 from fracdask.design.splits import checked_splits
@@ -41,6 +42,7 @@ def fit_cv(
     penalty: Penalty = ModelOptions.penalty,
     keep: Keep = ModelOptions.keep,
     missing: Missing = ModelOptions.missing,
+    band_weights: BandWeights | None = None,
     cv: Folds | None = None,
     groups: Table | None = None,
     shuffle_seed: int | None = None,
@@ -57,7 +59,9 @@ def fit_cv(
     -------
     xarray.Dataset
         `coef` (target, regressor); `cv_score` and `cv_se` (fraction, target); and `intercept`,
-        `best_fraction`, `best_alpha`, `cv_r2` and `status` (target).
+        `best_fraction`, `best_alpha`, `cv_r2` and `status` (target). With bands, also
+        `band_weight` (target, band), `candidate_score` (candidate, target) and `candidate_weight`
+        (candidate, band).
 
     See Also
     --------
@@ -91,7 +95,10 @@ def fit_cv(
         "groups": int(groups is not None),
         "splits_digest": digest(splits),
     }
-    return run_job(study.job("fit_cv", build, splits, options | described), **run)
+    job = study.job("fit_cv", build, splits, options | described)
+    if study.design.bands is not None or band_weights is not None:
+        job = BandedStudy(study).search_job(job, band_weights, method, options)
+    return run_job(job, **run)
 
 
 def _check_method(method: str, splits: int, penalty: str, select: str) -> None:

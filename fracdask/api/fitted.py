@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fracdask.design.bands import Bands, own_labels
 from fracdask.design.covariates import covariate_table, sheet_labels
 from fracdask.design.design import Design, as_design
 from fracdask.design.encoding import Encoding
 from fracdask.design.matrices import LabelledMatrix
 from fracdask.digests import digest
 from fracdask.engine.array_reader import ArrayReader
-from fracdask.errors import InputError
+from fracdask.errors import InputError, a_few
 from fracdask.files.location import Location
 from fracdask.labels.forms import flat_index
 from fracdask.labels.rule import Sides
@@ -22,6 +23,7 @@ from fracdask.labels.selections import find_selection, refuse_reordered
 from fracdask.numerics.arrays import EPS64, Array
 from fracdask.numerics.factor.pieces import ALL, column_spans, part_of
 from fracdask.numerics.factor.problem import Problem
+from fracdask.options import checked_flag
 from fracdask.result.compact import alphas_of, stands_for_coef
 from fracdask.result.open import open_result
 from fracdask.run.job import Job, Samples
@@ -31,17 +33,23 @@ from fracdask.targets.coordinates import NUMBERED, coordinate_name, levels_of
 from fracdask.targets.formats.cf import coordinates_of
 from fracdask.targets.source import Coordinate
 
+BAND = "regressor_band"
+
 
 class FittedModel:
     """A result of `fit` or `fit_cv`, or a selection from one, lined up with a new design."""
 
-    def __init__(self, result: Any, design: Any, storage_options: Any) -> None:
+    def __init__(self, result: Any, design: Any, storage_options: Any, split: bool) -> None:
         self.is_path = isinstance(result, str | os.PathLike)
         if self.is_path:
             result = open_result(result, storage_options=storage_options)
         if not isinstance(result, xr.Dataset) or "intercept" not in result:
             raise InputError("The first argument must be a result of fit or fit_cv, or its path.")
-        self.is_compact = stands_for_coef(result)
+        self.split = checked_flag(split, "split")
+        self.is_compact = stands_for_coef(result) and not (split and "coef" in result)
+        self.bands = Bands.of(result[BAND].to_numpy()) if BAND in result.coords else None
+        if split and self.bands is None:
+            raise InputError("split=True needs a fit with bands. See Design.from_bands.")
         if "coef" not in result and not self.is_compact:
             raise InputError(
                 'This result has no coefficients. Fit again with keep="coef" or "compact".'
@@ -57,8 +65,11 @@ class FittedModel:
         self.design = _encoded(design, result)
         sides = Sides("the fit", "the new design", "regressor")
         fitted, given = result.indexes["regressor"], self.design.regressors
-        refuse_reordered(fitted, result["regressor"].attrs, given, sides)
-        order = find_selection(fitted, given, sides)
+        if self.bands is not None and self.design.bands is not None:
+            order = _band_by_band(fitted, self.bands, given, self.design.bands)
+        else:
+            refuse_reordered(fitted, result["regressor"].attrs, given, sides)
+            order = find_selection(fitted, given, sides)
         self.columns: Array | slice = slice(None) if order is None else order
         source = result.encoding.get("source", "")
         # One that was opened from a URL has its own credentials, and its graph tells its place.
@@ -89,6 +100,7 @@ class FittedModel:
         return {
             "levels": levels,
             "image": image,
+            "band_of": self.bands.of_column if self.split and self.bands else None,
             "eigenvalues": eigenvalues,
             "dtype": result["intercept"].dtype.name,
         }
@@ -103,6 +115,8 @@ class FittedModel:
         arrays = [part.data if part.dims[0] != "target" else part.data[None] for part in parts]
         kept = coordinates_of(result["intercept"])
         kept["target"] = Coordinate(("target",), result.get_index("target"), result["target"].attrs)
+        if self.split and self.bands is not None:
+            kept["band"], attrs["split"] = Coordinate(("band",), self.bands.names), 1
         attrs = {
             "operation": name,
             "model": digest(result.attrs, result["regressor"].to_numpy()),
@@ -122,6 +136,25 @@ class FittedModel:
             design_bytes=self.design.held_bytes,
             files=self.design.files,
         )
+
+
+def _band_by_band(fitted: pd.Index, ours: Bands, given: pd.Index, theirs: Bands) -> Array | None:
+    """Where each fitted column is in the new design, whose bands may come in any order."""
+    if len(absent := ours.names.difference(theirs.names)):
+        raise InputError(
+            f"The new design lacks the band {a_few(absent)}. It has {a_few(theirs.names, 10)}, and "
+            "needs every band of the fit."
+        )
+    if len(spare := theirs.names.difference(ours.names)):
+        raise InputError(f"The fit has no band {a_few(spare)}. Leave it out of the new design.")
+    order = np.empty(len(fitted), int)
+    for number, band in enumerate(ours.names):
+        own = np.flatnonzero(ours.of_column == number)
+        new = np.flatnonzero(theirs.of_column == theirs.names.get_loc(band))
+        sides = Sides(f"the fit's band {band!r}", "the new one", "regressor")
+        found = find_selection(own_labels(fitted[own], band), own_labels(given[new], band), sides)
+        order[own] = new if found is None else new[found]
+    return None if np.array_equal(order, np.arange(len(given))) else order
 
 
 def _encoded(design: Any, result: xr.Dataset) -> Design:
@@ -144,6 +177,9 @@ def _without_keys(design: Design, result: xr.Dataset) -> Design:
     doubtful = [key.column for key in rows.labels.in_doubt()]
     known = str(result.attrs.get("matched_by")).split(", ")
     spare = design.regressors[~design.regressors.isin(fitted)]
+    if design.bands is not None:
+        prefix = f"{design.bands.names[0]}_"
+        spare = pd.Index([str(name).removeprefix(prefix) for name in spare])
     if len(design.regressors) > len(fitted):
         rows.learn([name for name in spare if name in known or name in doubtful])
     rows.labels = replace(rows.labels, used=frozenset(design.regressors))

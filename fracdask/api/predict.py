@@ -17,20 +17,23 @@ from fracdask.run.job import Samples
 
 
 @documented
-def predict(result: Result, design: DesignLike, **run: Unpack[RunKeywords]) -> xr.DataArray:
+def predict(
+    result: Result, design: DesignLike, *, split: bool = False, **run: Unpack[RunKeywords]
+) -> xr.DataArray:
     """Predict every target for new samples.
 
     Returns
     -------
     xarray.DataArray
-        (sample, target), after the `fraction` or `alpha` of a result of `fit`.
+        (sample, target), after the `fraction` or `alpha` of a result of `fit`. With `split`,
+        `band` comes before `sample`, and each band has an equal part of the intercept.
 
     Examples
     --------
     >>> fracdask.predict(fracdask.fit_cv(X[:50], Y[:50]), X[50:]).shape
     (10, 8)
     """
-    model = FittedModel(result, design, run.get("storage_options"))
+    model = FittedModel(result, design, run.get("storage_options"), split)
 
     def build(samples: Samples) -> Predict:
         return Predict(**model.fields(model.in_own_terms(samples.problem).matrix))

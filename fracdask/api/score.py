@@ -17,9 +17,7 @@ from fracdask.errors import InputError
 from fracdask.numerics.arrays import precision_of
 from fracdask.numerics.factor.memory import Footprint, design_footprint
 from fracdask.operations.score import Score, scoring_geometry
-from fracdask.options import (
-    RunKeywords,
-)
+from fracdask.options import RunKeywords
 from fracdask.run.execution import run_job
 from fracdask.run.job import Samples
 from fracdask.targets.align import Targets
@@ -29,7 +27,12 @@ from fracdask.targets.open import TargetsLike, open_targets
 
 @documented
 def score(
-    result: Result, design: DesignLike, targets: TargetsLike, **run: Unpack[RunKeywords]
+    result: Result,
+    design: DesignLike,
+    targets: TargetsLike,
+    *,
+    split: bool = False,
+    **run: Unpack[RunKeywords],
 ) -> xr.Dataset:
     """Score a fitted model on new samples, with their own design's nuisance and weights.
 
@@ -37,7 +40,8 @@ def score(
     -------
     xarray.Dataset
         `r2`, `correlation` and `mse` (target), after the `fraction` or `alpha` of a result of
-        `fit`, with the coordinate `status`.
+        `fit`, with the coordinate `status`. With `split`, also `split_r2` (band, target), which
+        sums to `r2`.
 
     Examples
     --------
@@ -45,7 +49,7 @@ def score(
     >>> fracdask.score(best, X[40:], Y[40:]).r2.median().item() > 0.3
     True
     """
-    model = FittedModel(result, design, run.get("storage_options"))
+    model = FittedModel(result, design, run.get("storage_options"), split)
     opened = open_targets(targets, storage_options=run.get("storage_options"))
     opened = _prepared_as_fitted(opened, model)
     aligned = opened.align(model.design.rows.copy())

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from fracdask.aliases import Table
+from fracdask.design.bands import features_and_lags
 from fracdask.design.design import Design, DesignLike, as_design
 from fracdask.design.files import files_among
 from fracdask.errors import InputError
 from fracdask.labels.selections import order_mark
 from fracdask.numerics.arrays import Array, precision_of, result_dtype
 from fracdask.numerics.cv.folds import Split
-from fracdask.numerics.factor.factors import factor
+from fracdask.numerics.factor.factors import Factors, factor
 from fracdask.numerics.factor.memory import Footprint
 from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.kernel import Kernel, Workload
@@ -29,6 +30,20 @@ from fracdask.targets.source import Coordinate
 
 KERNELS: dict[str, type[Kernel]] = {"ridge": RidgeKernel, "lasso": LassoKernel}
 MOST_NAMED_COLLINEAR = MOST_SINGULAR_VALUES = 100
+
+
+def path_fields(
+    model: ModelOptions, levels: Levels, stored: np.dtype, problem: Problem, factors: Factors
+) -> dict[str, Any]:
+    kernel = KERNELS[model.penalty].of(problem, factors, precision_of(stored))
+    is_only_scored = model.keep == "scores" and model.missing != "drop"
+    return {
+        "kernel": kernel.without_coefficients() if is_only_scored else kernel,
+        "levels": levels,
+        "keep": model.keep,
+        "dtype": result_dtype(stored) if alphas_fit_float32(factors) else "float64",
+        "problem": problem if model.missing == "drop" else None,
+    }
 
 
 class Study:
@@ -68,26 +83,15 @@ class Study:
         columns = self.aligned.columns
         return Workload(columns.targets, result_dtype(columns.source.dtype))
 
-    @property
-    def is_only_scored(self) -> bool:
-        return self.model.keep == "scores" and self.model.missing != "drop"
-
     def footprint(self, samples: Samples) -> Footprint:
         kernel = KERNELS[self.model.penalty]
         return kernel.footprint(samples.problem, samples.splits, self.workload)
 
     def fields(self, problem: Problem) -> dict[str, Any]:
         """Those of a `PathOperation`. This factors the design, or its summed rows."""
-        stored = self.aligned.columns.source.dtype
         factors = self.design.factors if problem is self.design.problem else factor(problem)
-        kernel = KERNELS[self.model.penalty].of(problem, factors, precision_of(stored))
-        return {
-            "kernel": kernel.without_coefficients() if self.is_only_scored else kernel,
-            "levels": self.levels,
-            "keep": self.model.keep,
-            "dtype": result_dtype(stored) if alphas_fit_float32(factors) else "float64",
-            "problem": problem if self.model.missing == "drop" else None,
-        }
+        stored = self.aligned.columns.source.dtype
+        return path_fields(self.model, self.levels, stored, problem, factors)
 
     def job(
         self,
@@ -104,6 +108,10 @@ class Study:
         }
         if (encoding := self.design.encoding) is not None:
             coords["term"] = Coordinate(("regressor",), np.array(encoding.term_names(), object))
+        if found := features_and_lags(regressors, self.design.bands):
+            for label, values in zip(("feature", "lag"), found, strict=True):
+                free = f"regressor_{label}" if label in coords else label
+                coords[free] = Coordinate(("regressor",), values)
         attrs = {
             "operation": name,
             # JSON has no infinity.

@@ -39,7 +39,6 @@ class Exports:
 
 def _small_inputs(job: Any) -> list[Location]:
     design, model = job.design, job.model
-    files = files_among(
-        design.matrix, design.nuisance, design.sample_weight, design.runs, model.groups
-    )
+    matrices = design.matrix.values() if isinstance(design.matrix, dict) else [design.matrix]
+    files = files_among(*matrices, design.nuisance, design.sample_weight, design.runs, model.groups)
     return [Location(file) for file in files]

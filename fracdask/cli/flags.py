@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import Field
@@ -41,7 +43,9 @@ def parsed(text: Any, written: Any) -> Any:
         return text
     members = get_args(written) if get_origin(written) in (Union, UnionType) else [written]
     kinds = {get_origin(member) or member for member in members}
-    if dict in kinds and text.startswith("{"):
+    if bool in kinds and text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if dict in kinds and text.startswith(("{", "[[")):
         try:
             return json.loads(text)
         except ValueError as error:
@@ -52,13 +56,26 @@ def parsed(text: Any, written: Any) -> Any:
         if number in kinds:
             with suppress(ValueError):
                 return number(text)
+    if list[float] in members and re.fullmatch(r"[\d.,eE+-]+", text) and Place not in kinds:
+        return text.split(",")
     is_text = list not in kinds or kinds & {str, Place, Literal}
     return text if is_text else text.split(",")
 
 
+def design_files(text: str) -> str | dict[str, str]:
+    """A path, or the bands of NAME=FILE,NAME=FILE."""
+    if not re.match(r"[^/\\:=]+=", text) or os.path.exists(text.partition(":")[0]):
+        return text
+    return dict(pairs(re.split(r",(?=[^,/\\:=]+=)", text)))
+
+
 def pairs(texts: Iterable[str]) -> Iterable[tuple[str, str]]:
+    seen = set()
     for text in texts:
         if "=" not in text:
             raise InputError("Give each entry as NAME=VALUE, such as r2=r2.nii.gz or age=0.")
         name, _, value = text.partition("=")
+        if name.strip() in seen:
+            raise InputError(f"{name.strip()!r} is given twice. Give each name once.")
+        seen.add(name.strip())
         yield name.strip(), value

@@ -69,7 +69,7 @@ class ClusterSection(Section):
         return self
 
 
-DesignSection = _section("design", *options.DESIGN, matrix=Place)
+DesignSection = _section("design", *options.DESIGN, matrix=Place | dict[str, Place])
 TargetsSection = _section(
     "targets", *options.TARGETS, shared=("sample_id", "storage_options"), source=Place | list[Place]
 )

@@ -14,7 +14,7 @@ import typer
 from typer import Argument, Option
 
 from fracdask import __version__, options
-from fracdask.cli.flags import flag, pairs, parsed
+from fracdask.cli.flags import design_files, flag, pairs, parsed
 from fracdask.errors import FracdaskError, InputError
 from fracdask.options import Options
 
@@ -25,7 +25,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-DesignPath = Annotated[str, Argument(help="A table, .npy or .mat file: samples × regressors.")]
+DesignPath = Annotated[
+    str,
+    Argument(
+        help="A table, .npy, .mat or Zarr of samples × regressors, or NAME=FILE,... for bands."
+    ),
+]
 TargetsPath = Annotated[list[str], Argument(help="Paths or URLs, joined along samples.")]
 ResultPath = Annotated[str, Argument(help="The path or URL of a result.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing file.")]
@@ -53,6 +58,7 @@ def _job_command(
         for own in chosen:
             if own.name in given and own.name != "sample_id":
                 given[own.name] = parsed(given[own.name], own.metadata["written"])
+        given["design"] = design_files(given["design"])
         given["export"] = dict(pairs(given.get("export", ())))
         print(run_job_file(from_options(given), given["dry_run"]))
 
@@ -98,12 +104,14 @@ _job_command(
     "Fit every target. Any of the cross-validation options makes it choose the fraction.",
     {"design": DesignPath, "targets": TargetsPath},
     *options.TARGETS,
-    *options.MODEL,
+    options.ModelOptions,
+    options.CvOptions,
 )
 _job_command(
     "predict",
     "Predict every target for new samples.",
     {"result": ResultPath, "design": DesignPath},
+    options.SplitOptions,
     only=options.FOR_PREDICT,
 )
 _job_command(
@@ -111,6 +119,7 @@ _job_command(
     "Score a result on new samples.",
     {"result": ResultPath, "design": DesignPath, "targets": TargetsPath},
     *options.TARGETS,
+    options.SplitOptions,
     only=options.FOR_SCORE,
 )
 _job_command(

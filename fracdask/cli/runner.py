@@ -14,6 +14,7 @@ from fracdask import options
 from fracdask.cli.exports import Exports
 from fracdask.cli.job_file import ClusterSection
 from fracdask.cli.summary import closing_summary
+from fracdask.design.bands import Bands
 from fracdask.design.design import Design
 from fracdask.design.runs import drift, lagged, run_codes
 from fracdask.engine.plan import Resources
@@ -57,10 +58,13 @@ def _operation(job: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
     if job.run.client and job.run.cluster:
         raise InputError("Give either `client` or `cluster` (--workers), not both.")
     if model.result is not None:
-        return fracdask.predict if job.targets is None else fracdask.score, {}
+        return fracdask.predict if job.targets is None else fracdask.score, model.given(
+            options.SplitOptions
+        )
     if contrast is None:
-        operation = fracdask.fit_cv if model.given(options.CvOptions) else fracdask.fit
-        return operation, model.given(*options.MODEL)
+        chooses = model.given(options.CvOptions) or isinstance(model.band_weights, str)
+        given = model.given(options.ModelOptions, options.CvOptions)
+        return fracdask.fit_cv if chooses else fracdask.fit, given
     if contrast.of is None:
         raise InputError("`sensitivity` needs `of`: a regressor, or weights by name.")
     given = contrast.given(*options.CONTRAST)
@@ -83,7 +87,7 @@ def _refuse_idle_options(job: Any, operation: Callable[..., Any]) -> None:
     if not by_run and name not in ("fit_cv", "score"):
         useful.discard("runs")
     if design.formula is None:
-        useful.discard("props")
+        useful -= {"props", "bands"}
     groups = (*options.DESIGN, *options.MODEL)
     defaults = {own.name: own.default for group in groups for own in fields(group)}
     if idle := [key for key in given if key not in useful and given[key] != defaults.get(key)]:
@@ -116,10 +120,15 @@ def _design(job: Any, targets: Targets | None) -> Design:
     # The penalty's options are for the lagged columns.
     later = ("penalty_weights", "standardize", "tol") if section.lags else ()
     first = {key: value for key, value in given.items() if key not in later}
-    if formula is None:
+    if isinstance(section.matrix, dict):
+        if formula:
+            raise InputError("A formula takes one table. Its terms can be the `bands`.")
+        design = Design.from_bands(section.matrix, **first)
+    elif formula is None:
         design = Design(section.matrix, **first)
     else:
-        design = Design.from_formula(formula, section.matrix, props=section.props, **first)
+        own = section.given(options.FormulaOptions) | {"formula": formula}
+        design = Design.from_formula(table=section.matrix, **own, **first)
     if not section.given(options.SeriesOptions):
         return design
     # The key is settled first, so that it is neither lagged nor lost.
@@ -130,11 +139,11 @@ def _design(job: Any, targets: Targets | None) -> Design:
     if section.lags is not None:
         paired = {"nuisance": design.nuisance, "sample_weight": design.problem.weights}
         delayed = lagged(design.to_matrix(), section.lags, rows.runs)
-        files, design = (
-            design.files,
-            Design(delayed, **given | paired | {"sample_id": False, "runs": None}),
-        )
-        design.files = files
+        plain, own = design, given | paired | {"sample_id": False, "runs": None}
+        design = Design(delayed, **own)
+        design.files = plain.files
+        if plain.bands is not None:
+            design.bands = Bands.of(np.repeat(plain.bands.labels, len(section.lags)))
         design.rows = replace(rows, labels=rows.labels.only_using(()), key_columns=())
     if section.drift is not None:
         design = design.with_nuisance(drift(rows.runs, section.drift).to_numpy())

@@ -17,6 +17,7 @@ SHOWN_OPTIONS = (
     "penalty",
     "keep",
     "missing",
+    "band_weights",
     "cv",
     "scoring",
     "select",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from fracdask.aliases import Table
+from fracdask.design.bands import Bands, joined, of_terms
 from fracdask.design.checks import LARGEST_COPY, checked_problem
 from fracdask.design.covariates import formula_table, sheet_labels
 from fracdask.design.encoding import Encoding, check_present
@@ -56,6 +57,7 @@ class Design:
     2
     """
 
+    bands: Bands | None = None
     formula: str | None = None
     encoding: Encoding | None = None
     covariates: pd.DataFrame | None = None
@@ -77,9 +79,7 @@ class Design:
         given = labelled_matrix(matrix, "design", sample_id)
         self.files = files_among(matrix, nuisance, sample_weight, runs)
         self.rows = rows_of(given, sample_id)
-        confounds = self.rows.matrix(nuisance, "nuisance")
-        weights = self.rows.vector(sample_weight, "sample_weight")
-        _learn_runs(self.rows, runs)
+        confounds, weights = _follow(self.rows, nuisance, sample_weight, runs)
         given = given.without(self.rows.key_columns)
         if given.columns is not None and given.columns.has_duplicates:
             repeated = given.columns[given.columns.duplicated()].unique()
@@ -116,6 +116,7 @@ class Design:
         table: Table | Mapping[str, ArrayLike],
         *,
         props: Mapping[str, Mapping[Any, float]] | None = None,
+        bands: bool | Mapping[str, Sequence[str]] = False,
         intercept: bool = DesignOptions.intercept,
         standardize: bool = DesignOptions.standardize,
         nuisance: Table | None = None,
@@ -147,10 +148,8 @@ class Design:
         columns = {column for covariate in named for column in covariate.columns}
         labels, others = sheet_labels(sheet, columns, has_dot, sample_id)
         rows = rows_of(LabelledMatrix(sheet.frame, labels), sample_id)
-        confounds = rows.matrix(nuisance, "nuisance")
-        weights = rows.vector(sample_weight, "sample_weight")
+        confounds, weights = _follow(rows, nuisance, sample_weight, runs)
         weights = checked_problem(np.zeros(labels.size), sample_weight=weights).weights
-        _learn_runs(rows, runs)
 
         options = {
             "intercept": checked_flag(intercept, "intercept"),
@@ -159,7 +158,9 @@ class Design:
             "sample_weight": weights,
             "tol": tol,
         }
-        recipe = _Recipe(formula, sheet.frame, others, props, _by_label(penalty_weights), options)
+        recipe = _Recipe(
+            formula, sheet.frame, others, props, bands, _by_label(penalty_weights), options
+        )
         design = recipe.without(rows.key_columns).design()
         # A term that is only taken away must be spelled right too.
         known = {str(name).casefold() for name in (*sheet.frame, *(k.column for k in sheet.keys))}
@@ -167,6 +168,56 @@ class Design:
             check_present(sheet.frame, name)
         design.rows, design.files = rows, files_among(table, nuisance, sample_weight, runs)
         return design
+
+    @classmethod
+    @documented
+    def from_bands(
+        cls,
+        bands: Mapping[str, Table],
+        *,
+        intercept: bool = DesignOptions.intercept,
+        standardize: bool = DesignOptions.standardize,
+        nuisance: Table | None = None,
+        sample_weight: Table | None = None,
+        penalty_weights: ArrayLike | Mapping[Any, float] | None = None,
+        tol: float | None = None,
+        sample_id: SampleId = None,
+        runs: Table | None = None,
+    ) -> Design:
+        """A design of several feature spaces, each of which gets its own penalty.
+
+        Parameters
+        ----------
+        bands : mapping of name to array, data frame, DataArray or path
+            Each is (sample, regressor). Their rows are matched with the first one's.
+
+        Returns
+        -------
+        Design
+
+        Examples
+        --------
+        >>> design = fracdask.Design.from_bands({"motion": X[:, :2], "words": X[:, 2:]})
+        >>> fracdask.fit_cv(design, Y).band_weight.shape
+        (8, 2)
+        """
+        matrix, rows, found = joined(bands, sample_id)
+        settled = len(rows.key_columns)
+        confounds, weights = _follow(rows, nuisance, sample_weight, runs)
+        assert matrix.columns is not None
+        design = cls(
+            matrix,
+            intercept=intercept,
+            standardize=standardize,
+            nuisance=confounds._replace(rows=None),
+            sample_weight=weights,
+            penalty_weights=_by_group(_by_label(penalty_weights), matrix.columns, found.labels),
+            tol=tol,
+        )
+        design.bands = found
+        design.rows = replace(rows, key_columns=rows.key_columns[:settled])
+        design.files = files_among(*bands.values(), nuisance, sample_weight, runs)
+        return design.with_rows(rows)
 
     def encoded_as(self, encoding: Encoding) -> Design:
         """This formula design with a fit's own levels and centring, for predicting."""
@@ -198,15 +249,15 @@ class Design:
                 f"Column {a_few(lagged)} holds the samples' IDs, which were lagged with the "
                 "regressors. Name their column with the `sample_id` of `lagged`."
             )
-        kept, problem = np.flatnonzero(~self.regressors.isin(keys)), self.problem
-        design = copy(self)
+        is_key, design = self.regressors.isin(keys), copy(self)
+        if self.bands is not None:  # the keys are columns of the first band, perhaps renamed
+            renamed = [f"{self.bands.names[0]}_{key}" for key in keys]
+            is_key = self.regressors.isin([*keys, *renamed]) & (self.bands.of_column == 0)
+            design.bands = self.bands._replace(of_column=self.bands.of_column[~is_key])
+        kept = np.flatnonzero(~is_key)
         design.regressors, design._factored = self.regressors[kept], []
-        design.problem = replace(
-            problem,
-            matrix=np.ascontiguousarray(problem.matrix[:, kept]),
-            penalty_weights=problem.penalty_weights[kept],
-            precision=problem.precision[kept],
-        )
+        problem = self.problem.columns(kept)
+        design.problem = replace(problem, matrix=np.ascontiguousarray(problem.matrix))
         return design
 
     @property
@@ -307,6 +358,7 @@ class _Recipe(NamedTuple):
     table: pd.DataFrame
     dot: list[str]
     props: Any
+    bands: Any
     penalty_weights: Any
     options: dict[str, Any]
 
@@ -322,18 +374,22 @@ class _Recipe(NamedTuple):
         design = Design(
             LabelledMatrix(matrix.to_numpy(), None, names, encoding.precision(self.table)),
             **self.options | {"intercept": parsed.intercept},
-            penalty_weights=_by_term(self.penalty_weights, names, encoding),
+            penalty_weights=_by_group(self.penalty_weights, names, encoding.term_names()),
         )
         constraints = encoding.constraints(self.table, design.problem.weights)
         design.problem = replace(design.problem, constraints=constraints)
         design.formula, design.encoding, design.covariates = self.formula, encoding, self.table
-        design._recipe = self
+        design._recipe, design.bands = self, of_terms(self.bands, encoding.term_names())
         return design
 
 
-def _learn_runs(rows: Rows, runs: Any) -> None:
+def _follow(rows: Rows, nuisance: Any, sample_weight: Any, runs: Any) -> tuple[LabelledMatrix, Any]:
+    """The nuisance and the weights in the order of the rows, which also learn their runs."""
+    confounds = rows.matrix(nuisance, "nuisance")
+    weights = rows.vector(sample_weight, "sample_weight")
     if runs is not None:
         rows.runs = run_codes(rows.vector(runs, "runs", are_labels=True), rows.labels.size)
+    return confounds, weights
 
 
 def _by_label(weights: Any) -> Any:
@@ -344,11 +400,11 @@ def _by_label(weights: Any) -> Any:
     return weights
 
 
-def _by_term(weights: Any, names: pd.Index, encoding: Encoding) -> Any:
-    """A term's weight stands for each of its columns that has none of its own."""
+def _by_group(weights: Any, names: pd.Index, groups: Any) -> Any:
+    """A term's or a band's weight stands for each of its columns that has none of its own."""
     if not isinstance(weights, Mapping):
         return weights
-    terms = dict(zip(names, encoding.term_names(), strict=True))
+    terms = dict(zip(names, groups, strict=True))
     of_terms = {name: weights[term] for name, term in terms.items() if term in weights}
     return of_terms | {name: w for name, w in weights.items() if name not in terms.values()}
 

@@ -74,7 +74,8 @@ class Rows:
             self.companions = [*self.companions, Companion(what, labels)]
         given = given.without(theirs)
         if pairing.order is not None:
-            given = given._replace(values=given.values[pairing.order])
+            runs = None if given.runs is None else given.runs[pairing.order]
+            given = given._replace(values=given.values[pairing.order], runs=runs)
         return given, pairing
 
     def check_companions(self, other: Labels, name: str, order: Array | None) -> None:

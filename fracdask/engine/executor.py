@@ -1,6 +1,6 @@
 """Run an operation over all blocks, reusing those that a stored result already has."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from threading import Event
@@ -40,6 +40,7 @@ class Executor:
     runner: Runner
     progress: Progress
     refuse_non_finite: bool = False
+    get_ready: Callable[[], None] = lambda: None  # called once a block must be computed
 
     @cached_property
     def feed(self) -> Feed:
@@ -66,11 +67,13 @@ class Executor:
             self.feed, self.sink, stage, recipe, operation, settings, self.refuse_non_finite
         )
         if (trial := self.sink.trial()) is not None:
+            self.get_ready()
             todo = self._begin_with_trial(work, trial, totals)
         else:
             stale, todo = self._reuse(where, operation, totals)
             if todo:
                 self.sink.prepare(stage, stale)
+                self.get_ready()
         if not todo:
             return totals
         label = "Comparing fractions" if operation.only_tallies else "Computing"

@@ -65,6 +65,7 @@ class Plan:
     result_bytes: int
     route: str = "direct"  # or a first pass leaves the targets "staged" or "summed"
     scratch_bytes: int = 0
+    candidates: str = ""  # of a search over band weights, and what they cost
     folds: str = ""  # how they are computed
 
     @property
@@ -84,6 +85,7 @@ class Plan:
             "Memory per worker": f"{size(self.memory_per_worker)} of a budget of "
             f"{size(self.memory_budget)} ({size(self.peak_memory)} with Python itself)",
             "Folds": self.folds,
+            "Candidates": self.candidates,
             "Bytes read": size(self.bytes_read),
             "Reading": ROUTES[self.route].format(size(self.scratch_bytes)),
             "Bytes written": size(self.bytes_written),

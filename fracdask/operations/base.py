@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from threading import RLock
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 
@@ -63,6 +63,16 @@ class Operation(ABC):
     def reduced(self, tally: Array) -> dict[str, tuple[tuple[str, ...], Array]]:
         """The constants that the last pass's tally fills in."""
         return {}
+
+    def with_parts(self, parts: Any) -> Self:
+        """For one that is made of operations which are factored and stored apart, by number."""
+        return self
+
+    def variant(self, **changes: Any) -> Self:
+        """With other settings, but the same working copies."""
+        other = replace(self, **changes)
+        other.__dict__["_made"] = self.__dict__.setdefault("_made", {})
+        return other
 
     def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         """A working copy that the threads of one process share."""

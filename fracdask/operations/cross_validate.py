@@ -21,6 +21,7 @@ from fracdask.numerics.gaps.kernel import GappedKernel
 from fracdask.numerics.kernel import Cost, Kernel, Projected, Workload
 from fracdask.numerics.ridge.kernel import MOST_PATH_STEPS
 from fracdask.operations.base import Outputs, Settings
+from fracdask.operations.levels import Levels
 from fracdask.operations.path import FLOAT32, PathOperation
 from fracdask.operations.variables import STATUS, Variable
 
@@ -38,6 +39,7 @@ class CrossValidate(PathOperation):
     per_target: bool = True
     whole_path: bool = False
     with_best_score: bool = False
+    with_top_score: bool = False
     shared_level: int | None = None  # once it is known
 
     @classmethod
@@ -61,11 +63,7 @@ class CrossValidate(PathOperation):
     def passes(self) -> Generator[Settings, Array | None, None]:
         tally = yield {}
         if tally is not None:
-            scores, *by_error = map(_of_all_targets, tally)
-            scores = scores._replace(by_error=next(iter(by_error), None))
-            strengths = self.levels.values * (-1 if self.levels.dim == "fraction" else 1)
-            level = best_candidates(scores, strengths[:, None].copy(), self.select == "1se")
-            yield {"shared_level": int(level[0])}
+            yield {"shared_level": shared_level(tally, self.levels, self.select)}
 
     @property
     def solution_sizes(self) -> dict[str, int]:
@@ -77,6 +75,8 @@ class CrossValidate(PathOperation):
         bests, curves = ["best_fraction", "best_alpha", "cv_r2"], ["cv_score", "cv_se"]
         if self.with_best_score:
             bests.append("best_score")
+        if self.with_top_score:
+            bests.append("candidate_score")
         if self.levels.dim == "alpha":
             curves.append("fraction")
         return [
@@ -232,6 +232,8 @@ class CrossValidate(PathOperation):
             self.write_measure("fraction", best, projected, out["best_fraction"][None])
         if self.with_best_score:
             out["best_score"][...] = scores.mean[chosen, every] * self._score_unit(projected)
+        if self.with_top_score:
+            out["candidate_score"][...] = scores.mean[:-1].max(axis=0) * self._score_unit(projected)
         self.write_measure("alpha", best[0], projected, out["best_alpha"])
         exact = ~np.isnan(listed) & (self.levels.dim == "fraction" or ~projected.constant)
         np.copyto(out[f"best_{self.levels.dim}"], listed, where=exact)
@@ -246,6 +248,13 @@ class CrossValidate(PathOperation):
         return super().complete_cost.plus(
             self.validation.cost(self.working_kernel, self.candidates)
         )
+
+
+def shared_level(tally: Array, levels: Levels, select: str) -> int:
+    scores, *by_error = map(_of_all_targets, tally)
+    scores = scores._replace(by_error=next(iter(by_error), None))
+    strengths = levels.values * (-1 if levels.dim == "fraction" else 1)
+    return int(best_candidates(scores, strengths[:, None].copy(), select == "1se")[0])
 
 
 def _of_all_targets(sums: Array) -> Scores:

@@ -21,10 +21,15 @@ class ApplyModel(Operation):
     image: Array  # (p or m, q)
     eigenvalues: Array | None  # of a compact model
     dtype: str
+    band_of: Array | None  # each row's band, if the result is split by band
 
     @property
     def sizes(self) -> dict[str, int]:
         return {**dict(self.levels), "target": 1}
+
+    @property
+    def bands(self) -> int:
+        return 1 if self.band_of is None else int(self.band_of.max()) + 1
 
     @property
     def solutions(self) -> int:
@@ -41,7 +46,7 @@ class ApplyModel(Operation):
             if self.eigenvalues is None:
                 matrix = self.once(dtype, partial(for_blas, self.image, dtype))
                 np.matmul(for_blas(values[:, tile], dtype), matrix, out=image)
-                _spare_unaffected(values[:, tile], matrix, image)
+                spare_unaffected(values[:, tile], matrix, image)
             else:
                 rates, alphas = in_kernel_units(self.eigenvalues, inputs[2][:, tile], dtype)
                 expand = self.once(dtype, partial(Expansion, rates, self.image, len(alphas), dtype))
@@ -56,7 +61,7 @@ class ApplyModel(Operation):
         return Cost(2 * self.image.nbytes, CACHED_BYTES, 8 * values, flops, tile_width(values, 8))
 
 
-def _spare_unaffected(coef: Array, matrix: Array, image: Array) -> None:
+def spare_unaffected(coef: Array, matrix: Array, image: Array) -> None:
     """A coefficient that could not be estimated spoils only the samples that use its column."""
     spoiled = np.isnan(image[..., 0])
     if spoiled.any():

@@ -56,7 +56,11 @@ class Score(ApplyModel):
 
     @property
     def variables(self) -> list[Variable]:
-        return [*(Variable(name, self.sizes, self.dtype) for name in SCORES), STATUS]
+        variables = [Variable(name, self.sizes, self.dtype) for name in SCORES]
+        if self.band_of is not None:
+            sizes = {**dict(self.levels), "band": self.bands, "target": 1}
+            variables.append(Variable("split_r2", sizes, self.dtype))
+        return [*variables, STATUS]
 
     def apply(self, inputs: Sequence[Array], out: Outputs, work: Workspace) -> None:
         roots = self.root_weights.copy()
@@ -88,8 +92,25 @@ class Score(ApplyModel):
             }
             for name, values in scores.items():
                 np.atleast_2d(out[name])[:, tile] = np.where(known, values, np.nan)
+            if self.band_of is not None:
+                against = 2 * actual * centred.scale[:, None] - predicted
+                parts = self._by_band(inputs[1][:, tile], against, total - error)
+                split = np.where(known[:, None], ratio(parts, total, varies), np.nan)
+                (out["split_r2"] if self.levels else out["split_r2"][None])[..., tile] = split
             status = np.where(varies, Status.ok, Status.constant)
             out["status"][tile] = np.where(known.all(axis=0), status, Status.non_finite)
+
+    def _by_band(self, coef: Array, against: Array, explained: Array) -> Array:
+        """(f, band, t): each band's prediction times twice the target less the whole prediction.
+
+        What a wrong mean costs is shared among the bands in proportion to those parts' sizes.
+        """
+        assert self.band_of is not None
+        members = self.band_of[:, None] == np.arange(self.bands)
+        parts = ((against @ self.image[:, :-1].T * np.nan_to_num(coef)) @ members).swapaxes(1, 2)
+        sizes = np.abs(parts) + ~parts.any(axis=1, keepdims=True)
+        rest = explained[:, None] - parts.sum(axis=1, keepdims=True)
+        return parts + rest * sizes / sizes.sum(axis=1, keepdims=True)
 
     def _bases(self, dtype: str) -> tuple[Array, Array]:
         return self.nuisance_basis.astype(dtype, copy=False), self.basis.astype(dtype, copy=False)

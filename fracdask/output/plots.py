@@ -31,11 +31,11 @@ __all__ = [
 MOST_CURVES, MOST_LABELS, MOST_SLICES = 2000, 12, 20
 
 
-def _axes(ax: Any) -> Any:
+def axes_or_new(ax: Any) -> Any:
     return ax or require("matplotlib.pyplot", "plots").subplots(layout="constrained")[1]
 
 
-def _text(label: Any) -> str:
+def plain_text(label: Any) -> str:
     return str(label).replace("$", r"\$")  # matplotlib would read it as mathematics
 
 
@@ -91,14 +91,14 @@ def plot_path(result: xr.Dataset, target: Hashable, ax: Axes | None = None) -> A
     --------
     >>> ax = fracdask.plots.plot_path(fracdask.fit(X, Y), target=0)
     """
-    coef, ax = _one_target(_variable(result, "coef"), target), _axes(ax)
+    coef, ax = _one_target(_variable(result, "coef"), target), axes_or_new(ax)
     dim = _level_dim(coef)
     coef = coef.sortby(dim)
     lines = ax.plot(coef[dim], coef)
     largest = np.argsort(-np.abs(coef.to_numpy()).max(axis=0))[:MOST_LABELS]
-    names = map(_text, coef["regressor"].to_numpy()[largest])
+    names = map(plain_text, coef["regressor"].to_numpy()[largest])
     ax.legend([lines[i] for i in largest], names, fontsize="small")
-    ax.set(ylabel="coefficient", title=f"Target {_text(target)}")
+    ax.set(ylabel="coefficient", title=f"Target {plain_text(target)}")
     return _level_axis(ax, dim)
 
 
@@ -134,7 +134,7 @@ def plot_length(result: xr.Dataset, ax: Axes | None = None) -> Axes:
     coef = _some_targets(result, "coef").astype(float)
     power = 1 if result.attrs.get("penalty") == "lasso" else 2
     lengths = (abs(coef) ** power).sum("regressor") ** (1 / power)
-    return _band(_axes(ax), lengths, "length of the coefficients")
+    return _band(axes_or_new(ax), lengths, "length of the coefficients")
 
 
 @documented
@@ -156,7 +156,7 @@ def plot_cv(result: xr.Dataset, target: Hashable = None, ax: Axes | None = None)
     --------
     >>> ax = fracdask.plots.plot_cv(fracdask.fit_cv(X, Y))
     """
-    scores, ax = _variable(result, "cv_score"), _axes(ax)
+    scores, ax = _variable(result, "cv_score"), axes_or_new(ax)
     dim, scoring = _level_dim(scores), result.attrs.get("scoring", "score")
     if target is None:
         some = _some_targets(result, "cv_score")
@@ -167,7 +167,7 @@ def plot_cv(result: xr.Dataset, target: Hashable = None, ax: Axes | None = None)
     curve, se = (_one_target(result[name], target).sortby(dim) for name in ("cv_score", "cv_se"))
     ax.errorbar(curve[dim], curve, se, marker=".", capsize=2)
     ax.axvline(float(_one_target(result[f"best_{dim}"], target)), color="grey", linestyle="--")
-    ax.set(ylabel=f"held-out {scoring}", title=f"Target {_text(target)}")
+    ax.set(ylabel=f"held-out {scoring}", title=f"Target {plain_text(target)}")
     return _level_axis(ax, dim)
 
 
@@ -205,7 +205,7 @@ def plot_distribution(
     --------
     >>> ax = fracdask.plots.plot_distribution(fracdask.fit_cv(X, Y), "cv_r2")
     """
-    values, ax = _per_target(result, variable, selection).to_numpy(), _axes(ax)
+    values, ax = _per_target(result, variable, selection).to_numpy(), axes_or_new(ax)
     values = values[np.isfinite(values) & (result["status"].to_numpy() == 0)].astype(float)
     if len(values) and np.ptp(values) < 1e-9 * np.abs(values).max():  # too close for any bins
         values[:] = values[0]
@@ -241,7 +241,7 @@ def plot_slices(
     array = _per_target(result, variable, selection)
     if len(grid_of(array).get("shape", ())) not in (2, 3):
         raise InputError("A map needs targets that came from a grid of two or three axes.")
-    volume, ax = np.atleast_3d(to_grid(array.astype(float)).to_numpy()), _axes(ax)
+    volume, ax = np.atleast_3d(to_grid(array.astype(float)).to_numpy()), axes_or_new(ax)
     filled = np.flatnonzero(np.isfinite(volume).any(axis=(0, 1)))
     if not len(filled):
         filled = np.array([0])
@@ -286,7 +286,7 @@ def plot_sensitivity(
     --------
     >>> ax = fracdask.plots.plot_sensitivity(X[:, 0], Y[:, 0], X[:, 1])
     """
-    ax, x, slopes = _axes(ax), np.ravel(x), np.ravel(derivatives)
+    ax, x, slopes = axes_or_new(ax), np.ravel(x), np.ravel(derivatives)
     largest = np.nanmax(np.abs(slopes)) or 1
     points = ax.scatter(
         x,
@@ -324,7 +324,7 @@ def plot_penlmabc(result: xr.Dataset, ax: Axes | None = None) -> Axes:
     >>> data = {"y": Y[:, 0], "x": X[:, 0]}
     >>> ax = fracdask.plots.plot_penlmabc(fracdask.cv_penlmabc("y ~ x", data))
     """
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     ax.errorbar(result["lambda_path"], result["mse"], result["se"], marker=".", ecolor="lightgrey")
     for name, style in (("lambda_min", "-"), ("lambda_1se", "--")):
         ax.axvline(float(result[name]), color="grey", linestyle=style, label=name)

@@ -18,7 +18,7 @@ from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.extras import require
 from fracdask.operations.variables import OUTCOMES
-from fracdask.output import plots
+from fracdask.output import band_plots, plots
 from fracdask.output.export import check_destination, refuse_input, sources_of, written
 from fracdask.result.grid import grid_of
 from fracdask.result.open import open_result
@@ -136,6 +136,10 @@ def _pictures(
     on_grid = len(grid_of(result).get("shape", ())) in (2, 3)
     if on_grid:
         yield f"Map of {title}", partial(plots.plot_slices, result, name, **at)
+    if band_plots.has_shares(result):
+        yield "Each band's share", partial(band_plots.plot_bands, result, **at)
+        if on_grid:
+            yield "Map of the winning band", partial(band_plots.plot_winning_band, result, **at)
     if name == "cv_r2":
         yield "Chosen fractions", partial(plots.plot_distribution, result)
         if on_grid:

@@ -66,6 +66,28 @@ def with_coefficients(result: xr.Dataset) -> xr.Dataset:
     return result.assign(coef=(dims, coef if alphas.ndim == 2 else coef[0], attributes_of("coef")))
 
 
+def with_banded_coefficients(result: xr.Dataset) -> xr.Dataset:
+    """Add the lazy `coef` of a wide design with bands."""
+    dual, rows, weights = (
+        own.data if own.chunks else da.from_array(own.to_numpy(), -1, name=False)
+        for own in (result["dual_weight"], result["dual_map"], result["band_weight"])
+    )
+    width = max(64, 8 * BLOCK_BYTES // (rows.shape[1] * dual.dtype.itemsize))
+    if dual.chunksize[0] > width:
+        dual = dual.rechunk({0: width})
+    band_of = result.get_index("band").get_indexer(result["regressor_band"].to_numpy())
+    coef = da.blockwise(
+        _mix_rows, "tr", dual, "tc", rows, "cr", weights.rechunk((dual.chunks[0], -1)), "tb",
+        da.from_array(band_of, (rows.chunks[1],)), "r",
+        concatenate=True, meta=np.empty((0, 0), dual.dtype),
+    )  # fmt: skip
+    return result.assign(coef=(("target", "regressor"), coef, attributes_of("coef")))
+
+
+def _mix_rows(dual: Array, rows: Array, weights: Array, band_of: Array) -> Array:
+    return dual @ rows * weights[:, band_of]
+
+
 @documented
 def at_fractions(result: xr.Dataset, fractions: ArrayLike) -> xr.Dataset:
     """Solve at any fractions, from a compact result alone.
@@ -87,6 +109,8 @@ def at_fractions(result: xr.Dataset, fractions: ArrayLike) -> xr.Dataset:
     >>> fracdask.at_fractions(fracdask.fit(X, Y, keep="compact"), [0.33]).coef.shape
     (1, 8, 3)
     """
+    if "candidate_score" in getattr(result, "data_vars", ()):
+        raise InputError("at_fractions is not offered after a search over bands. Use fit.")
     if not (isinstance(result, xr.Dataset) and is_compact(result) and "target" in result.dims):
         raise InputError(
             'at_fractions needs a result of keep="compact", with its target dimension. Pick '

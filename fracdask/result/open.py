@@ -15,7 +15,7 @@ from fracdask.errors import NotFoundError, StoreError
 from fracdask.files.location import Location
 from fracdask.files.zarr_store import WatchedStore
 from fracdask.labels.dates import with_restored_labels
-from fracdask.result.compact import is_compact, with_coefficients
+from fracdask.result.compact import is_compact, with_banded_coefficients, with_coefficients
 from fracdask.store.blocks import RECEIPTS, receipted
 from fracdask.store.layout import FORMAT_VERSION, ROOT, Manifest, read_json
 from fracdask.store.reader import WholeResultStore
@@ -105,12 +105,17 @@ def open_result(
 
 
 def _is_map(array: xr.Variable) -> bool:
-    has_few_rows = set(array.dims) <= {"target", "fraction", "alpha", "rank"}
+    has_few_rows = set(array.dims) <= {"target", "fraction", "alpha", "rank", "band", "candidate"}
     return array.chunks is not None and (has_few_rows or array.ndim == 1)
 
 
 def presented(result: xr.Dataset) -> xr.Dataset:
     """A result as the user gets it, from its variables as they are stored."""
+    if "band_weight" in result and "target" not in result["band_weight"].dims:  # of `fit`
+        sizes = {"target": result.sizes["target"], "band": result.sizes["band"]}
+        result = result.assign(band_weight=result["band_weight"].variable.set_dims(sizes))
+    if "dual_weight" in result:
+        return with_banded_coefficients(result)
     if is_compact(result):
         return with_coefficients(result)
     if "prediction" in result:

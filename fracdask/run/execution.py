@@ -2,8 +2,8 @@
 
 import tempfile
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,10 +30,11 @@ from fracdask.operations.variables import OUTCOMES, Status, attributes_of
 from fracdask.options import RunKeywords, RunOptions
 from fracdask.result.open import open_result, presented
 from fracdask.run.budget import Budget
+from fracdask.run.candidates import Candidates
 from fracdask.run.factoring import mapper_for
 from fracdask.run.graphs import as_graph, is_entangled, persisted, shared_once
 from fracdask.run.inputs import Inputs, absent_note, check_visible
-from fracdask.run.job import Job, Samples, non_finite_target
+from fracdask.run.job import Job, Samples, Search, non_finite_target
 from fracdask.run.lazy import lazy_result
 from fracdask.run.routes.direct import Direct, FirstPass
 from fracdask.run.routes.staged import Staged, scratch_in
@@ -61,9 +62,7 @@ def run_job(job: Job, *, only_plan: bool = False, **given: Unpack[RunKeywords]) 
         execution = Execution(job, run, client, only_plan)
         if only_plan:
             raise Planned(execution.plan)
-        if run.compute:
-            return execution.execute()
-        return lazy_result(job, execution.operation, execution.plan, execution.inputs)
+        return execution.execute() if run.compute else execution.lazy()
 
 
 class Execution:
@@ -82,20 +81,44 @@ class Execution:
         # Blocks of such a Dask array cannot be computed apart without repeating work.
         self.as_one_graph = job.aligned is not None and is_entangled(job.aligned.columns.source)
         self.route = self._first_route()
-        if isinstance(self.route, Summed):
-            design = self.route.design
-            self.operation = self._build(Samples(design.problem, design.splits))
-        else:
-            self.operation = (self.store and self.store.operation()) or self._build(job.samples)
+        self.candidates: Candidates | None = None
+        self.operation = self._build()
         self.plan = self._plan_or_stage() if run.compute else self._plan()
         if run.compute:
             self._check_space()
 
-    def _build(self, samples: Samples) -> Operation:
+    def _build(self) -> Operation:
+        job, samples, is_summed = self.job, self.job.samples, isinstance(self.route, Summed)
+        if isinstance(self.route, Summed):
+            samples = Samples(self.route.design.problem, self.route.design.splits)
+        factoring = partial(self._factoring, samples)
+        if isinstance(job.build, Search):
+            self.candidates = Candidates(job.build, samples, factoring, self.store, is_summed)
+            can_spill = self.run.compute and not self.resources.on_cluster
+            return self.candidates.operation(self.budget.left(self.resources), can_spill)
+        if self.store is not None and not is_summed and (saved := self.store.operation()):
+            return saved
+        with factoring():
+            return job.build(samples)
+
+    @contextmanager
+    def _factoring(self, samples: Samples) -> Iterator[int]:
+        """Within the budget, and with the job's workers. It gives the bytes that this takes."""
         footprint, design = self.job.footprint(samples), samples.problem.matrix.nbytes
         mapper = mapper_for(self.client, self.resources, design, self.only_plan)
         with self.budget.spent_on(footprint, len(samples.splits)), factoring_with(mapper):
-            return self.job.build(samples)
+            yield sum(footprint)
+
+    @property
+    def frame(self) -> xr.Dataset:
+        described = self.operation if self.candidates is None else self.candidates.example
+        return self.job.frame(self.operation, described)
+
+    def lazy(self) -> xr.Dataset:
+        operation = self.operation
+        if self.candidates is not None:
+            operation = operation.with_parts(self.candidates.in_memory())
+        return lazy_result(self.job, operation, self.frame, self.plan, self.inputs)
 
     def _first_route(self) -> Direct | None:
         job = self.job
@@ -149,6 +172,10 @@ class Execution:
         constants = sum(_bytes_of(values) for _, values in self.operation.constants().values())
         written = plan.bytes_written + constants if store else 0
         plan = replace(plan, result_bytes=plan.result_bytes + constants, bytes_written=written)
+        if self.candidates is not None:
+            in_files = self.candidates.total_bytes if store or not self.candidates.are_held else 0
+            described = self.candidates.described(job.targets)
+            plan = replace(plan, candidates=described, bytes_written=written + in_files)
         return plan if route is None else route.adjusted(plan)
 
     @property
@@ -182,7 +209,7 @@ class Execution:
 
     def execute(self) -> xr.Dataset:
         job, operation = self.job, self.operation
-        frame, blocks = job.frame(operation), Blocks(job.targets, self.plan.block_width)
+        frame, blocks = self.frame, Blocks(job.targets, self.plan.block_width)
         if self.store is None:
             sink = MemorySink.allocate(operation, job.targets)
             totals = self._fill(sink, blocks)
@@ -219,9 +246,15 @@ class Execution:
             first_pass = FirstPass(GraphRunner(self.client) if is_one_graph else runner, progress)
             targets = self.route and stack.enter_context(self.route.reader(first_pass, blocks))
             readers, refuse = self._readers(targets), self.job.refuses_non_finite
-            executor = Executor(readers, self.plan, sink, runner, progress, refuse)
+            executor, operation = (
+                Executor(readers, self.plan, sink, runner, progress, refuse),
+                self.operation,
+            )
+            if self.candidates is not None:
+                operation = stack.enter_context(self.candidates.placed(operation))
+                executor = replace(executor, get_ready=self.candidates.shelve)
             try:
-                totals = executor.execute(self.operation)
+                totals = executor.execute(operation)
             except NonFiniteTargetError as error:
                 raise non_finite_target(self.job.coords["target"].values[error.args[0]]) from None
             except (StoreError, InputError):

@@ -34,9 +34,11 @@ def mapper_for(client: Any, resources: Resources, design_bytes: int, only_plan: 
         return map_here
 
     def on_cluster(call: Callable[[Any], Any], items: Sequence[Any], each: int) -> list[Any]:
-        # A worker holds the design twice while it arrives, and a fold while it leaves.
-        needed = 2 * (design_bytes + resources.threads * each)
-        if needed > usable(resources.memory) or resources.workers * resources.threads < 2:
+        needed = 2 * design_bytes + resources.threads * each  # it is held twice while it arrives
+        if (
+            needed > usable(resources.memory)
+            or min(len(items), resources.workers * resources.threads) < 2
+        ):
             return map_here(call, items, each)
         reports: list[Report] = []
         runner = runner_for(client, resources.threads)

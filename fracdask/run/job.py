@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,11 +35,20 @@ class Samples:
     splits: list[Split]
 
 
+class Search(NamedTuple):
+    """An operation that is made of one for each candidate."""
+
+    count: int
+    largest: int  # the candidate that is likely to cost most
+    part: Callable[[Samples, int], Operation]  # factors one; it can be sent to workers
+    whole: Callable[[Samples, Any, bool], Operation]  # from a part, and whether all are held
+
+
 @dataclass(frozen=True)
 class Job:
     """Everything about a job but where and how it runs. Making one is cheap."""
 
-    build: Callable[[Samples], Operation]  # factors the design
+    build: Callable[[Samples], Operation] | Search  # factors the design
     samples: Samples
     coords: Mapping[str, Coordinate]
     attrs: Mapping[str, Any]  # the options and the inputs' identity
@@ -52,6 +61,7 @@ class Job:
     design_bytes: int = 0  # of our own copy
     describe: Callable[[Any], Mapping[str, Any]] = field(default=lambda operation: {})
     footprint: Callable[[Samples], Footprint] = field(default=lambda samples: Footprint())
+    constants: Mapping[str, Any] = field(default_factory=dict)  # beside the operation's
     smaller: str = 'Use keep="compact" or "scores"'
 
     @property
@@ -85,13 +95,15 @@ class Job:
         weights, stored = self.samples.problem.weights, self.aligned.columns.source.dtype
         return transformed(targets, self.aligned.zscore_runs, weights, result_dtype(stored))
 
-    def frame(self, operation: Operation) -> xr.Dataset:
+    def frame(self, operation: Operation, described: Operation) -> xr.Dataset:
         """The result without its per-target variables."""
         versions = {"fracdask_version": __version__, "format_version": FORMAT_VERSION}
-        attrs = {**versions, **self.attrs, **self.describe(operation)}
+        attrs = {**versions, **self.attrs, **self.describe(described)}
         if paths := [*self.files, *(place.url for place in self.locations if place.is_local)]:
             attrs[INPUT_FILES] = json.dumps(paths)
-        return labelled(self.coords, operation.constants()).assign_attrs(attrs)
+        return labelled(self.coords, {**self.constants, **operation.constants()}).assign_attrs(
+            attrs
+        )
 
 
 def non_finite_target(label: object) -> InputError:

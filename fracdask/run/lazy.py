@@ -33,7 +33,9 @@ TALLY = "tally"
 OPAQUE = np.empty(0, object)
 
 
-def lazy_result(job: Job, operation: Operation, plan: Plan, inputs: Inputs) -> xr.Dataset:
+def lazy_result(
+    job: Job, operation: Operation, frame: xr.Dataset, plan: Plan, inputs: Inputs
+) -> xr.Dataset:
     blocks = Blocks(job.targets, plan.block_width)
     positions = da.arange(job.targets, chunks=blocks.width)
     readers: list[Reader] = [_unwasteful(part, plan) for part in job.model_parts]
@@ -51,7 +53,7 @@ def lazy_result(job: Job, operation: Operation, plan: Plan, inputs: Inputs) -> x
         shared = dask.delayed(_second_pass)(shared, _tally(shared, results))
         results = _applied(shared, positions, arrays, labels)
 
-    result = job.frame(operation)
+    result = frame.copy()
     for variable in operation.variables:
         values = _variable(results, variable)
         result[variable.name] = variable.dims, values, attributes_of(variable.name)

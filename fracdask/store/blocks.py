@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -117,7 +117,7 @@ class BlockStore:
         return None
 
     def for_workers(self, operation: Operation) -> tuple["BlockStore", Callable[[], Operation]]:
-        return self, partial(_broadcast_operation, self.lease)
+        return self, partial(_broadcast_operation, self.lease, getattr(operation, "parts", ()))
 
 
 class _Trial(BlockStore):
@@ -130,7 +130,7 @@ class _Trial(BlockStore):
         return Report(block, receipt, outputs=outputs)
 
 
-def _broadcast_operation(lease: Lease) -> Operation:
+def _broadcast_operation(lease: Lease, parts: Any) -> Operation:
     lease.check()
     operation = load_operation(lease.location)
     if operation is None:
@@ -138,4 +138,4 @@ def _broadcast_operation(lease: Lease) -> Operation:
             f"A worker cannot load the factored design from {lease.location}. Install the same "
             "release of fracdask on the workers as here, and run the job again."
         )
-    return operation
+    return operation.with_parts(parts)

@@ -13,13 +13,15 @@ from fracdask.numerics.arrays import Array
 from fracdask.numerics.factor.pieces import spans
 from fracdask.operations.base import Operation
 
-OUTLINE, ARRAYS = "_fracdask/operation.json", "_fracdask/operation.bin"
+OPERATION = "_fracdask/operation"
 TRUSTED_MODULES = ("fracdask.numerics.", "fracdask.operations.")
 ALIGNMENT = 64
 PART_BYTES = 2**25
 
 
-def save_operation(location: Location, operation: Operation, reusable_by: str | None) -> None:
+def save_operation(
+    location: Location, operation: Operation, reusable_by: str | None, name: str = OPERATION
+) -> None:
     """`reusable_by` is the job, if any, whose later runs may take it over."""
     parts: list[Array] = []
     offset = 0
@@ -45,16 +47,22 @@ def save_operation(location: Location, operation: Operation, reusable_by: str | 
             return {"module": kind.__module__, "class": kind.__name__, "fields": members}
         return [outline(item) for item in value] if isinstance(value, list | tuple) else value
 
-    location.remove(OUTLINE)
+    location.remove(f"{name}.json")
     document = {"operation": outline(operation), "digest": digest(operation), "job": reusable_by}
-    location.write(ARRAYS, *(part.data for part in parts))
-    location.write(OUTLINE, json.dumps(document).encode())
+    location.write(f"{name}.bin", *(part.data for part in parts))
+    location.write(f"{name}.json", json.dumps(document).encode())
 
 
 def load_operation(location: Location, resuming: str | None = None) -> Operation | None:
     """None if it is absent or damaged, or is not for the job that is `resuming`."""
-    text = location.read(OUTLINE)
-    data = None if text is None else location.mapped(ARRAYS)
+    text = location.read(f"{OPERATION}.json")
+    data = None if text is None else location.mapped(f"{OPERATION}.bin")
+    return rebuilt(text, data, resuming)
+
+
+def rebuilt(
+    text: Array | None, data: Array | None, job: str | None, is_checked: bool = False
+) -> Operation | None:
     if text is None or data is None:
         return None
 
@@ -78,15 +86,15 @@ def load_operation(location: Location, resuming: str | None = None) -> Operation
 
     try:
         document = json.loads(text.tobytes())
-        if resuming and document["job"] != resuming:
+        if job and document["job"] != job:
             return None
         operation = build(document["operation"])
-        intact = isinstance(operation, Operation) and digest(operation) == document["digest"]
+        intact = is_checked or digest(operation) == document["digest"]
     except (ValueError, TypeError, KeyError, AttributeError, ImportError):
         return None
-    return operation if intact else None
+    return operation if intact and isinstance(operation, Operation) else None
 
 
 def forget_operation(location: Location) -> None:
-    location.remove(OUTLINE)
-    location.remove(ARRAYS)
+    location.remove(f"{OPERATION}.json")
+    location.remove(f"{OPERATION}.bin")

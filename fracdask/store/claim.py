@@ -27,6 +27,7 @@ from fracdask.store.layout import (
     EXPORTS,
     MANIFEST,
     MANIFEST_COPY,
+    PARTS,
     PRIVATE,
     ROOT,
     SCRATCH,
@@ -149,7 +150,9 @@ class Claim:
     def _share_operation(self) -> None:
         if not self.shared:
             job = None if self.contents.summed else self.manifest.fingerprint
-            patiently(partial(save_operation, self.location, self.operation, job), Event())
+            patiently(
+                partial(save_operation, self.location, self.operation.with_parts(()), job), Event()
+            )
             self.shared = True
 
     def before_writing(self, stale: Sequence[Report]) -> list[Variable]:
@@ -213,6 +216,7 @@ class Claim:
             self._write_root({**attrs, "complete": 1})
         # The factors would reveal the design to whoever is given the result.
         forget_operation(self.location)
+        self.location.remove_tree(PARTS)
         for name in self.location.names() if self.location.is_local else ():
             if name.startswith(ROOT) and name.endswith(PARTIAL):
                 self.location.remove(name)

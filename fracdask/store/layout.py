@@ -25,6 +25,7 @@ from fracdask.targets.source import Coordinate
 FORMAT_VERSION = 1
 ROOT, PRIVATE, MANIFEST = "zarr.json", "_fracdask", "_fracdask/job.json"
 MANIFEST_COPY, SCRATCH = "_fracdask/zarr.json", "_fracdask/scratch"
+PARTS = "_fracdask/candidates"
 EXPORTS = "_fracdask/exports.json"  # lists those that a command has yet to finish
 INPUT_FILES = "input_files"  # an attribute, so that no export replaces one of them
 SMALLEST_SPLIT_CHUNK = 4 * 2**20

@@ -21,6 +21,7 @@ INPUTS = {"self", "design", "targets", "result", "matrix", "table", "source"}
 PUBLIC = {name: getattr(fracdask, name) for name in fracdask.__all__}
 PUBLIC |= {name: it for name, it in vars(fracdask.plots).items() if name.startswith("plot_")}
 PUBLIC["from_formula"] = fracdask.Design.from_formula
+PUBLIC["from_bands"] = fracdask.Design.from_bands
 PUBLIC = {n: it for n, it in PUBLIC.items() if callable(it) and not n.startswith("Fracdask")}
 DEFAULTS = {o.name: o.default for g in options.Options.__subclasses__() for o in fields(g)}
 DESIGN = [fracdask.Design, fracdask.Design.from_formula]

@@ -63,7 +63,7 @@ def test_noise_stays_noise_under_a_drift_that_folds_cut(rng, cv, degree):
 
 @pytest.mark.parametrize("cv", [5, "loo"])
 def test_extrapolated_nuisance_is_projected_out_of_the_test_rows(cv):
-    nuisance = drift(RUNS, 2).to_numpy()
+    nuisance = drift(RUNS, 2).to_numpy(copy=True)
     nuisance[:, 1] += 30 * (np.arange(len(X)) == 7)
     splits = list(KFold(len(X) if cv == "loo" else cv).split(X))
     best = fit_cv(Design(X, nuisance=nuisance), Y[:, 0], alphas=[3.0], cv=cv)

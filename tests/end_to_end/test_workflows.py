@@ -64,3 +64,10 @@ def test_s3_to_s3_and_a_query(tmp_path, need, monkeypatch):
             "s3_to_s3.py", tmp_path / "x.npy", targets, "s3://lab/fit.zarr"
         )
         assert "of 500 targets" in run("query_a_result.py", "s3://lab/fit.zarr")
+
+
+def test_banded_encoding(data, tmp_path):
+    lines = run("banded_encoding.py", data / "haxby", tmp_path).splitlines()
+    assert "10, one for each run" in lines[0]
+    assert float(dict(map(str.split, lines[-3:]))["category"]) > 0.1
+    assert (tmp_path / "split_r2.nii.gz").exists()

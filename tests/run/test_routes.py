@@ -132,5 +132,8 @@ def test_sparse_targets_equal_dense_ones(rng, targets, names, dtype, tolerance):
     )
     for operation in (fit, partial(fit_cv, fractions=0.5)):
         with pytest.warns(FracdaskWarning):
-            assert_same_values(operation(design, doubled), operation(design, values), tolerance)
+            results = [operation(design, own) for own in (doubled, values)]
+        # cv_r2 is 1 less a ratio, and so has the rounding of that ratio.
+        ratios = (r.assign(cv_r2=1 - r.cv_r2) if "cv_r2" in r else r for r in results)
+        assert_same_values(*ratios, tolerance)
     assert doubled.nnz == 2 * entries.nnz

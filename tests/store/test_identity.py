@@ -215,7 +215,9 @@ def test_an_input_that_changes_leaves_the_job_unfinished(tmp_path, out, before_b
     else:
         before_block_2(lambda: zarr.open_array(path / "y").set_basic_selection(..., 2 * Y))
     with pytest.raises(FracdaskError, match="changed or removed while"):
-        fit(X, opened(), out=out)
+        fit(X, first := opened(), out=out)
+    if kind == "netcdf":
+        first.close()  # or xarray would go on reading the old file
     with pytest.raises(FracdaskError, match="unfinished"):
         open_result(out)
     assert_same_values(fit(X, opened(), out=out, overwrite=True), fit(X, 2 * Y))
@@ -296,7 +298,7 @@ def test_folds_that_do_not_fit_are_refused_before_they_are_factored(rng):
     matrix = rng.normal(size=(3000, 300))
     tracemalloc.start()
     with pytest.raises(ResourceError, match="600 folds.*Raise `memory`"):
-        fit_cv(matrix, matrix, cv=600, memory="750MB")
+        fit_cv(fracdask.Design(matrix, tol=1e-9), matrix, cv=600, memory="750MB")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6
@@ -314,6 +316,6 @@ def test_labels_count_against_the_budget(out):
 
 def test_the_slower_factoring_of_an_ill_conditioned_design_is_budgeted(rng):
     matrix, targets = rng.normal(size=(4000, 400)), rng.normal(size=(4000, 9))
-    ill = matrix[:, :200] @ np.diag(np.geomspace(1, 1e-4, 200)) @ matrix[:200]
+    ill = matrix[:, :200] @ np.diag(np.geomspace(1, 1e-7, 200)) @ matrix[:200]
     with pytest.raises(ResourceError, match="ill-conditioned design takes"):
         fit_cv(ill, targets, cv="loo", memory="2MB")

@@ -156,7 +156,7 @@ def test_anndata_is_known_without_its_mark_and_from_its_matrix(tmp_path, opened)
     cells.write_zarr(tmp_path / "y.zarr")
     zarr.open_group(tmp_path / "y.zarr", use_consolidated=False).attrs.clear()
     with h5py.File(tmp_path / "y.h5", "w") as file:
-        anndata.io.write_elem(file, "mod/rna", cells)
+        anndata.io.write_elem(file.create_group("mod"), "rna", cells)
     for source in (tmp_path / "y.zarr", tmp_path / "y.zarr/X", tmp_path / "y.h5"):
         assert labels_of(source)["obs"] == SAMPLES
 

@@ -9,6 +9,8 @@ SUITES = [
     "path",
     "cross_validation",
     "encoding",
+    "bands",
+    "band_search",
     "gaps",
     "streaming",
     "layouts",

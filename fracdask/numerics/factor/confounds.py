@@ -56,9 +56,9 @@ def penalty_scales(problem: Problem, weights: Array) -> Array:
     if not problem.standardize:
         return weights
     deviations = _deviations(problem)
-    if problem.constraints is None:
-        return weights * deviations
-    return weights * filled_scales(problem.constraints, deviations)
+    if problem.constraints is not None:
+        deviations = filled_scales(problem.constraints, deviations)
+    return weights * np.where(np.isinf(weights), 1, deviations)  # such a column is left out
 
 
 def _deviations(problem: Problem) -> Array:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import Array, column_lengths
-from fracdask.numerics.factor.gram import is_above_rounding, is_rounding, spectrum_of
+from fracdask.numerics.factor.gram import GRAM_CONDITION_LIMIT, is_above_rounding, is_rounding, spectrum_of
 from fracdask.numerics.factor.memory import require_spare
+from fracdask.numerics.factor.positive import inverse_root
 
 # Past this ratio of column lengths an ordinary SVD blurs the small singular values.
 GRADING_LIMIT = 1e5
@@ -55,6 +56,10 @@ def _through_gram(
             rest = (matrix.T @ null) / lengths[:, None]
         if not is_rounding(column_lengths(rest), values, lengths, cutoff):
             return None
+    if tall and (values[0] / values[-1]) ** 2 > GRAM_CONDITION_LIMIT:
+        # A weak left vector takes in the rounding of the strong ones, which must come out again.
+        left = matrix @ (kept / values)
+        return Decomposition(left @ inverse_root(left.T @ left).T, values, kept)
     if tall:
         return Decomposition(None, values, kept)
     return Decomposition(kept, values, ((kept / values).T @ matrix).T)

@@ -103,7 +103,7 @@ class WideDesign:
             _add(totals, term(span, self.piece(span)))
         return totals
 
-    def sums(self) -> KernelSums:
+    def sums(self, with_kernel: bool = True) -> KernelSums:
         columns = self.problem.matrix.shape[1]
         means, inverse, sizes, lengths = np.zeros((4, columns))
         loadings = np.zeros((len(self.nuisance_basis), columns))
@@ -113,7 +113,7 @@ class WideDesign:
             means[span], loadings[:, span] = confounds.matrix_means, confounds.loadings
             inverse[span], sizes[span], lengths[span] = piece[-3:]
             others = np.vstack([confounds.matrix_means, piece.free_loadings]) * inverse[span]
-            return values @ values.T, values @ others.T
+            return values @ values.T if with_kernel else np.zeros(0), values @ others.T
 
         kernel, others = self.total(term)
         confounds = replace(self.free_confounds, matrix_means=means, loadings=loadings)
@@ -161,7 +161,7 @@ class WideDesign:
             free_map,
             at_means,
             is_centred=bool((np.hypot(offsets, centred) <= NEARLY_CENTRED * centred).all()),
-            excess=float(np.linalg.norm(centred) / np.linalg.norm(sums.sizes)),
+            excess=float(np.linalg.norm(centred) / (np.linalg.norm(sums.sizes) or 1)),
         )
 
 

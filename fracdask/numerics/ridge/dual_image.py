@@ -21,7 +21,9 @@ class DualImage:
     def product(self, rows: Array, out: Array, work: Workspace) -> None:
         """out (r, p) = rows (r, m) @ coef_map."""
         self._product(rows, self.basis, out, work)
-        if rows.dtype == np.float32 and len(inexact := np.flatnonzero(self._cancels(rows))):
+        if rows.dtype == np.float32 and len(
+            inexact := np.flatnonzero(cancels(self.factors, self.dual_map, rows))
+        ):
             exact = np.empty((len(inexact), out.shape[1]), out.dtype)
             self._product(rows[inexact].astype(np.float64), self.factors.basis, exact, work)
             out[inexact] = exact
@@ -36,9 +38,10 @@ class DualImage:
         if len(dual_map.free):
             out[:, dual_map.free] = rows @ dual_map.free_map
 
-    def _cancels(self, rows: Array) -> Array:
-        rates = self.factors.rates
-        typical = self.dual_map.excess * np.sqrt(np.mean(rates[rates > 0] ** -2))
-        wide = rows.T.astype(np.float64)
-        weights = column_lengths(wide * rates[:, None])
-        return weights * typical > FLOAT32_CANCELLATION * column_lengths(wide)
+
+def cancels(factors: Factors, dual_map: DualMap, rows: Array) -> Array:
+    """For filtered coordinates (r, m), whether their weights of the design's rows need float64."""
+    rates, wide = factors.rates, rows.T.astype(np.float64)
+    typical = dual_map.excess * np.sqrt(np.sum(rates[rates > 0] ** -2) / factors.samples)
+    weights = column_lengths(wide * rates[:, None])
+    return weights * typical > FLOAT32_CANCELLATION * column_lengths(wide)

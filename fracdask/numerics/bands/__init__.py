@@ -1,0 +1,1 @@
+"""Feature spaces that each have their own penalty."""

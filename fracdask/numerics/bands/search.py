@@ -1,0 +1,33 @@
+"""The default candidates for the bands' weights, once all bands have the same total variance."""
+
+from itertools import product
+
+import numpy as np
+
+from fracdask.numerics.arrays import Array
+
+# Up to this many bands, each takes every one of these weights. A small one does better than 0.
+MOST_IN_A_GRID, GRID = 3, (1, 0.2, 0.02)
+# With more, this is what the faint bands weigh together, beside a strong one.
+FAINT = 0.1
+MIXES_FOR_EACH_BAND, MOST_MIXES = 5, 90
+# The mixes take turns to have about this many strong bands.
+STRONG = (2, 3, 2, 5)
+
+
+def default_candidates(bands: int) -> Array:
+    """(candidate, band). The first has equal weights, and each has a largest weight of 1."""
+    if bands <= MOST_IN_A_GRID:
+        return np.array([row for row in product(GRID, repeat=bands) if max(row) == 1], float)
+    count = min(MIXES_FOR_EACH_BAND * bands, MOST_MIXES)
+    strong = np.resize(STRONG, count)[:, None]
+    mixes = _even_points(count, bands) ** (bands / strong * 1.5)
+    rows = np.vstack([np.ones(bands), np.eye(bands), mixes / mixes.max(axis=1, keepdims=True)])
+    return np.maximum(rows, FAINT / bands)
+
+
+def _even_points(count: int, dimensions: int) -> Array:
+    """Multiples of the primes' square roots, which fill the unit cube without a pattern."""
+    numbers = np.arange(2, 10 * dimensions + 2)
+    primes = numbers[(numbers[:, None] % numbers == 0).sum(axis=1) == 1][:dimensions]
+    return np.outer(np.arange(1, count + 1), np.sqrt(primes)) % 1
