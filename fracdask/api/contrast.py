@@ -120,7 +120,8 @@ class ContrastStudy(Study):
     def fields_at_level(self, moved: Array | None) -> dict[str, Any]:
         """The fields of an `AtOneLevel`. `moved` marks the design's columns that are varied."""
         problem = self.design.problem
-        shared = self.fields(problem) | {"keep": "scores"}
+        shared = self.fields(problem)
+        shared["keep"] = "scores"  # but with the map to the coefficients, which a contrast needs
         contrast, terms = Contrast.of(shared["kernel"].factors, self.weights, self.offset), None
         if moved is not None:
             terms = DesignTerms.of(problem, shared["kernel"].factors, contrast)

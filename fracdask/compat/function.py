@@ -99,10 +99,12 @@ def _small(X: Any, y: Any, fracs: Any) -> tuple[Array, Array, Array] | None:
     plain = fractions.ndim == 1 and fractions.size and fractions.dtype.char == "d"
     if not (plain and len(y) == samples and X.size and y.size and is_small(X, y)):
         return None
-    targets = np.require(y.reshape(samples, -1), np.float64, "CW")
+    targets = np.require(y.reshape(samples, -1), np.float64, ["C", "W"])
     coef = np.empty((len(fractions), regressors, targets.shape[1]))
     alphas = np.empty((len(fractions), targets.shape[1]))
-    if not fit_small(np.require(X, np.float64, "CW"), targets, fractions.round(12), coef, alphas):
+    if not fit_small(
+        np.require(X, np.float64, ["C", "W"]), targets, fractions.round(12), coef, alphas
+    ):
         return None
     alphas = alphas.astype(X.dtype, copy=False)
     return coef.transpose(1, 0, 2).astype(X.dtype, copy=False), alphas, np.zeros_like(alphas)

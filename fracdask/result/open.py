@@ -99,7 +99,10 @@ def open_result(
     # Maps and labels load on first use, and then answer what Dask cannot, such as a median.
     maps = [name for name, array in result.variables.items() if _is_map(array)]
     plain = opened(chunks=None, drop_variables=[n for n in result.variables if n not in maps])
-    result = result.assign({name: plain[name].variable for name in maps if name in plain.variables})
+    stored = [
+        name for name in maps if name in plain.variables and plain[name].dims == result[name].dims
+    ]
+    result = result.assign({name: plain[name].variable for name in stored})
     result.encoding["source"] = str(location)
     return result
 

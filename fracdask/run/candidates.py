@@ -33,35 +33,35 @@ class Candidates:
     ) -> None:
         self.search, self.samples, self.factoring = search, samples, factoring
         self.make, self.is_ready = partial(search.part, samples), False
-        # Sums repeat only up to a rotation, so their factors serve one run.
-        self.shelf = store and Shelf(
-            store.location, uuid4().hex if is_summed else store.fingerprint
-        )
+        self.shelf: Shelf | None = None
+        if store is not None:
+            # Sums repeat only up to a rotation, so their factors serve one run.
+            self.shelf = Shelf(store.location, uuid4().hex if is_summed else store.fingerprint)
         found = self.shelf.found(search.largest) if self.shelf else None
         with factoring():
             self.example = found or self.make(search.largest)
-        self.total_bytes = search.count * self.example.cost.shared_bytes
+        self.total_bytes = search.size * self.example.cost.shared_bytes
 
     def operation(self, resources: Resources, can_spill: bool) -> Operation:
         self.are_held = self.total_bytes <= HELD_SHARE * usable(resources.memory)
         if not (self.are_held or self.shelf or can_spill):
             raise ResourceError(
-                f"The {self.search.count:,} candidates take {size(self.total_bytes)}, too much "
+                f"The {self.search.size:,} candidates take {size(self.total_bytes)}, too much "
                 f"for a budget of {size(resources.memory)}. Give `out`, which then holds them, or "
                 "raise `memory`."
             )
         return self.search.whole(self.samples, self.example, self.are_held).with_parts(self.shelf)
 
     def described(self, targets: int) -> str:
-        flops = self.search.count * self.example.cost.flops * targets
+        flops = self.search.size * self.example.cost.flops * targets
         place = "held in memory" if self.are_held else "read in turn from files"
         return (
-            f"{self.search.count:,} factorings of about {size(self.total_bytes)} in all, {place}; "
+            f"{self.search.size:,} factorings of about {size(self.total_bytes)} in all, {place}; "
             f"{flops / 1e12:.3g} TFLOP to score"
         )
 
     def in_memory(self) -> tuple[Operation, ...]:
-        others = [number for number in range(self.search.count) if number != self.search.largest]
+        others = [number for number in range(self.search.size) if number != self.search.largest]
         with self.factoring() as each:
             parts = map_folds(self.make, others, each)
         parts.insert(self.search.largest, self.example)
@@ -83,7 +83,7 @@ class Candidates:
         shelf, largest = self.shelf, self.search.largest
         if shelf is None or self.is_ready:
             return
-        missing = [number for number in range(self.search.count) if not shelf.found(number)]
+        missing = [number for number in range(self.search.size) if not shelf.found(number)]
         if largest in missing:
             shelf.fill(lambda _: self.example, missing.pop(missing.index(largest)))
         del self.example  # the blocks need its room

@@ -38,7 +38,7 @@ class Samples:
 class Search(NamedTuple):
     """An operation that is made of one for each candidate."""
 
-    count: int
+    size: int
     largest: int  # the candidate that is likely to cost most
     part: Callable[[Samples, int], Operation]  # factors one; it can be sent to workers
     whole: Callable[[Samples, Any, bool], Operation]  # from a part, and whether all are held
@@ -84,6 +84,14 @@ class Job:
             for name, c in self.coords.items()
         }
         return digest(__version__, dict(self.attrs), labels, dict(self.coords["target"].attrs))
+
+    @property
+    def lacks_gpu_path(self) -> str | None:
+        if self.attrs.get("operation") not in ("fit", "fit_cv", "predict", "score"):
+            return self.attrs.get("operation", "this job")
+        if self.attrs.get("penalty") == "lasso":
+            return "the lasso"
+        return 'missing="drop"' if self.attrs.get("missing") == "drop" else None
 
     @property
     def refuses_non_finite(self) -> bool:

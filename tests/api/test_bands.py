@@ -51,12 +51,16 @@ def check_against_loops(bands, values, options, scoring=MSE, **model):
         (oracle, kept), coef = oracles[best], np.zeros(design.shape[1])
         coef[kept] = oracle.solve(y, own.best_alpha.item())
         assert_close(own.coef, coef, tolerance)
-        assert own.intercept.item() == pytest.approx(oracle.offset(y, coef[kept]), abs=10 * tolerance)
+        assert own.intercept.item() == pytest.approx(
+            oracle.offset(y, coef[kept]), abs=10 * tolerance
+        )
     return result
 
 
 @pytest.mark.parametrize("names", [(), *((name,) for name in OPTIONS), OPTIONS], ids="+".join)
-@pytest.mark.parametrize(("kind", "keep"), [("tall", "coef"), ("wide", "coef"), ("wide", "compact")])
+@pytest.mark.parametrize(
+    ("kind", "keep"), [("tall", "coef"), ("wide", "coef"), ("wide", "compact")]
+)
 @pytest.mark.parametrize("dtype", TOLERANCE)
 def test_a_search_equals_loops_over_candidates_and_folds(rng, kind, keep, names, dtype):
     bands = bands_for(rng, kind)
@@ -86,7 +90,9 @@ def test_one_band_is_plain_ridge(rng, kind, model):
     values = targets_for(rng, matrix, 6)
     values[3, 0] = np.nan if "missing" in model else 0
     plain = fit_cv(matrix, values, **model)
-    assert_same_values(fit_cv(Design.from_bands({"b": matrix}), values, **model)[list(plain)], plain)
+    assert_same_values(
+        fit_cv(Design.from_bands({"b": matrix}), values, **model)[list(plain)], plain
+    )
 
 
 @pytest.mark.parametrize("kind", WIDTHS)
@@ -107,7 +113,9 @@ def test_fit_takes_one_row_of_weights(rng, kind, options):
 def test_the_search_ignores_units_order_and_the_other_targets(rng):
     bands = bands_for(rng, "wide") | {"d": rng.normal(size=(48, 4)), "e": rng.normal(size=(48, 9))}
     values = driven_by_each(rng, bands)
-    changed = {name: bands[name] * unit for name, unit in zip("ebdca", (1e5, 1, 3, 1e-4, 9), strict=True)}
+    changed = {
+        name: bands[name] * unit for name, unit in zip("ebdca", (1e5, 1, 3, 1e-4, 9), strict=True)
+    }
     first, second = (Design.from_bands(own) for own in (bands, changed))
     best, other = fit_cv(first, values), fit_cv(second, values[:, :4])
     assert_close(predict(other, second), predict(best, first)[:, :4], 1e-6)
@@ -156,14 +164,19 @@ def test_parts_by_band_sum_to_the_whole(rng, kind, model, keep):
     assert_close(scores.split_r2.sum("band"), scores.r2, 1e-10)
     # With the right mean, they are the published formula.
     shifted = result.assign(intercept=result.intercept + values.mean(0) - whole.mean("sample"))
-    y, parts = xr.DataArray(values - values.mean(0), dims=whole.dims[-2:]), parts - parts.mean("sample")
+    y, parts = (
+        xr.DataArray(values - values.mean(0), dims=whole.dims[-2:]),
+        parts - parts.mean("sample"),
+    )
     expected = (parts * (2 * y - parts.sum("band"))).sum("sample") / (y**2).sum("sample")
     assert_close(score(shifted, design, values, split=True).split_r2, expected, 1e-9)
 
 
 def test_bands_are_matched_by_their_labels(rng, tmp_path):
     ids = pd.Index([f"s{i}" for i in range(48)], name="id")
-    bands = {name: pd.DataFrame(own, ids).add_prefix("x") for name, own in bands_for(rng, "tall").items()}
+    bands = {
+        name: pd.DataFrame(own, ids).add_prefix("x") for name, own in bands_for(rng, "tall").items()
+    }
     bands["c"].columns = ["u", "v", "w"]
     values = pd.DataFrame(driven_by_each(rng, {"a": bands["a"].values}), ids)
     bands["b"].sample(frac=1, random_state=0).to_csv(tmp_path / "b.csv")
@@ -191,7 +204,10 @@ def test_a_numeric_key_is_no_regressor(rng):
 
 def test_lagged_bands_unstack_into_filters_and_bring_their_runs(rng):
     runs, words = np.arange(48) // 12, pd.DataFrame(rng.normal(size=(48, 2)), columns=["n", "v"])
-    bands = {"words": fracdask.lagged(words, [1, 2, 4], runs), "sound": fracdask.lagged(words.n**2, [1, 2, 4], runs)}
+    bands = {
+        "words": fracdask.lagged(words, [1, 2, 4], runs),
+        "sound": fracdask.lagged(words.n**2, [1, 2, 4], runs),
+    }
     best = fit_cv(Design.from_bands(bands), rng.normal(size=(48, 3)))
     filters = best.coef.set_index(regressor=["feature", "lag"]).unstack("regressor")
     assert filters.sizes == {"target": 3, "feature": 3, "lag": 3}
@@ -228,7 +244,9 @@ def test_constant_bad_and_sparse_targets(rng, kind):
 
 
 def test_a_targets_coordinate_named_band_is_kept(rng):
-    power = xr.DataArray(rng.normal(size=(48, 2, 3)), {"band": ["alpha", "beta"]}, ["time", "band", "site"])
+    power = xr.DataArray(
+        rng.normal(size=(48, 2, 3)), {"band": ["alpha", "beta"]}, ["time", "band", "site"]
+    )
     best = fit_cv(Design.from_bands(bands_for(rng, "tall")), power)
     assert best.target_band.values.tolist() == ["alpha"] * 3 + ["beta"] * 3
     assert fracdask.to_grid(best.cv_r2).shape == (2, 3)
@@ -259,7 +277,12 @@ TWO = Design.from_bands({"a": A, "b": B})
         (lambda: fracdask.at_fractions(fit_cv(TWO, A, keep="compact"), 1), "not offered"),
         (lambda: predict(fit(TWO, A), Design.from_bands({"a": A})), "lacks the band 'b'"),
         (lambda: predict(fit(A, A), A, split=True), "needs a fit with bands"),
-        (lambda: Design.from_formula("~ a + b", {"a": A[:, 0], "b": B[:, 0]}, bands={"x": ["a"]}), "each"),
+        (
+            lambda: Design.from_formula(
+                "~ a + b", {"a": A[:, 0], "b": B[:, 0]}, bands={"x": ["a"]}
+            ),
+            "each",
+        ),
     ],
 )
 def test_refused_by_name(call, message):

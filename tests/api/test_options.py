@@ -64,7 +64,7 @@ def test_a_command_has_the_options_of_its_functions(command, functions, of_desig
 )
 def test_a_job_file_has_the_options_of_the_functions(section, functions):
     run = job_file.RunSection.model_fields.keys() - {"cluster", "export"}
-    assert run == written(fracdask.predict)
+    assert run == written(fracdask.predict) - {"split"}
     assert section.model_fields.keys() - INPUTS - run - {"sensitivity"} == written(*functions) - run
 
 

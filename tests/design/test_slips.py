@@ -13,7 +13,13 @@ SHEET = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), IDS, ["age",
 def test_rows_that_end_in_a_separator_keep_their_names(tmp_path, separator):
     header, rows = SHEET.to_csv(sep=separator).split("\n", 1)
     (path := tmp_path / "a.txt").write_text(header + "\n" + rows.replace("\n", separator + "\n"))
-    pd.testing.assert_frame_equal(Design(path).to_frame(), SHEET, check_names=False, check_index_type=False, check_column_type=False)
+    pd.testing.assert_frame_equal(
+        Design(path).to_frame(),
+        SHEET,
+        check_names=False,
+        check_index_type=False,
+        check_column_type=False,
+    )
     assert_same_values(fit(SHEET[["age"]], path), fit(SHEET[["age"]], SHEET))
 
 

@@ -37,7 +37,9 @@ def place(request, monkeypatch):
 
 
 @pytest.mark.parametrize("stored", [False, True])
-def test_each_is_factored_once_and_the_targets_are_read_once(tmp_path, monkeypatch, factored, place, stored):
+def test_each_is_factored_once_and_the_targets_are_read_once(
+    tmp_path, monkeypatch, factored, place, stored
+):
     targets, run = store(tmp_path / "y", BLOCKS), {"out": tmp_path / "out"} if stored else {}
     plan = dry_run(fit_cv, DESIGN, targets, **run)
     assert plan.candidates.startswith("5 factorings")
@@ -54,7 +56,9 @@ def test_each_is_factored_once_and_the_targets_are_read_once(tmp_path, monkeypat
 @pytest.mark.parametrize("model", [{}, {"keep": "compact"}, {"per_target": False}], ids=str)
 def test_a_cluster_factors_them(tmp_path, client, monkeypatch, factored, place, model):
     monkeypatch.setattr("fracdask.numerics.factor.workers.WORTH_SENDING_BYTES", 0)
-    result = fit_cv(DESIGN, store(tmp_path / "y", BLOCKS), out=tmp_path / "out", client=client, **model)
+    result = fit_cv(
+        DESIGN, store(tmp_path / "y", BLOCKS), out=tmp_path / "out", client=client, **model
+    )
     assert len(factored) == 1
     assert_same_values(result, fit_cv(DESIGN, values(BLOCKS), **model))
 

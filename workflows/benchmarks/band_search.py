@@ -41,7 +41,10 @@ def ours(matrices: list[Any], values: Any) -> float:
 
 def theirs(matrices: list[Any], values: Any) -> float:
     centred = [matrix - matrix[:FITTED].mean(axis=0) for matrix in matrices]
-    kernels, mean = np.array([own @ own[:FITTED].T for own in centred]), values[:FITTED].mean(axis=0)
+    kernels, mean = (
+        np.array([own @ own[:FITTED].T for own in centred]),
+        values[:FITTED].mean(axis=0),
+    )
     search = {"n_iter": 100, "alphas": np.logspace(-2, 4, 20), "progress_bar": False}
     model = MultipleKernelRidgeCV("precomputed", solver_params=search, cv=5, random_state=0)
     model.fit(kernels[:, :FITTED], values[:FITTED] - mean)

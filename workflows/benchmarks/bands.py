@@ -42,7 +42,9 @@ STUDIES = [
 
 def data_of(study: Study) -> tuple[dict[str, Any], Any]:
     rng = np.random.default_rng(0)
-    bands = {f"band{b}": features(study.samples, width, rng) for b, width in enumerate(study.widths)}
+    bands = {
+        f"band{b}": features(study.samples, width, rng) for b, width in enumerate(study.widths)
+    }
     each = -(-study.targets // len(bands))
     values = np.hstack([responses(band, each, rng) for band in bands.values()])
     return bands, values[:, rng.permutation(study.targets)]
@@ -84,8 +86,11 @@ def _on_small_workers(study: Study, out: Path) -> None:
         best = ours(bands, values, study.folds, out=out)
         peak, seconds = max(client.run(peak_bytes).values()), time.perf_counter() - started
     reused = "{reused_blocks} of {blocks} blocks reused".format_map(best.encoding)
-    check_close(best.coef[:CHECKED], ours(bands, values[:, :CHECKED], study.folds).coef.values, 0.01)
-    print(f"| {study}, two workers of 2 GB, after a kill | {seconds:.0f} s, {reused}, {peak / 1e9:.2f} GB |")
+    check_close(
+        best.coef[:CHECKED], ours(bands, values[:, :CHECKED], study.folds).coef.values, 0.01
+    )
+    figures = f"{seconds:.0f} s, {reused}, {peak / 1e9:.2f} GB"
+    print(f"| {study}, two workers of 2 GB, after a kill | {figures} |")
 
 
 def killed_and_resumed(study: Study) -> None:

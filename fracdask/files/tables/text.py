@@ -14,6 +14,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from packaging.version import Version
 
 from fracdask.errors import FracdaskError, InputError, NotFoundError, PassingError
 from fracdask.files.tables.cells import as_numbers, looks_numeric
@@ -35,6 +36,10 @@ class Sheet(NamedTuple):
     numeric: np.ndarray  # positions, ascending
     numbers: np.ndarray  # (rows, numeric)
     text: dict[int, np.ndarray]
+
+
+# Before 3.1, pandas loses the last digits unless it is asked not to.
+EVERY_DIGIT = {"float_precision": "round_trip"} if Version(pd.__version__) < Version("3.1") else {}
 
 
 class Wanted(NamedTuple):
@@ -153,8 +158,8 @@ def _parsed(rows: list[str], layout: Layout, **options: Any) -> pd.DataFrame:
         skipinitialspace=True,
         skip_blank_lines=False,
         keep_default_na=False,
-        float_precision="round_trip",  # the default loses the last digits
         low_memory=False,
+        **EVERY_DIGIT,
         **options,
     )
 

@@ -13,6 +13,12 @@ from fracdask.numerics.arrays import Array, Workspace, column_lengths, compiled,
 from fracdask.numerics.centre import Centred, remove
 from fracdask.numerics.cv.folds import EXTRAPOLATION_LIMIT
 from fracdask.numerics.cv.scores import Candidates, Scored, Scores, Validation, Validator
+from fracdask.numerics.device import (
+    at_once,
+    placed,
+    run,
+    xp,
+)
 from fracdask.numerics.factor.factors import Factors
 from fracdask.numerics.kernel import Cost, Kernel
 from fracdask.numerics.ridge.expansion import Expansion
@@ -81,7 +87,7 @@ def _is_extrapolated(factors: Factors) -> Array:
 class _Residuals:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.free = kernel, kernel.factors.unpenalised
-        self.eigenvalues = (1 / kernel.factors.rates[self.free :]).astype(kernel.dtype)
+        self.eigenvalues = placed(1 / kernel.factors.rates[self.free :], kernel.dtype)
         self.samples = kernel.factors.samples
         self.all_samples = len(kernel.root_weights)
 
@@ -99,8 +105,8 @@ class _Generalised(_Residuals):
         error, freedom = work("gcv", (2, *alphas.shape), alphas.dtype)
         squares = squares[self.free :]
         none = np.zeros_like(squares)
-        quadratic_sums(self.eigenvalues, squares, none, inverse, error)
-        quadratic_sums(self.eigenvalues, none, none + 1, inverse, freedom)
+        run(quadratic_sums, self.eigenvalues, squares, none, inverse, error)
+        run(quadratic_sums, self.eigenvalues, none, none + 1, inverse, freedom)
         left = np.maximum(spare + freedom.astype(float), 1e-150) / self.samples
         pooled = (outside + error) / left**2
         mean = -pooled / self.all_samples
@@ -113,11 +119,12 @@ class _LeaveOneOut(_Residuals):
         super().__init__(kernel)
         factors, dtype = kernel.factors, kernel.dtype
         left, basis = slack(factors), factors.basis[self.free :]
-        self.saturated = left == 0
+        saturated = left == 0
         # A sample that the unpenalised parts absorb cannot be predicted, and counts as no error.
-        absorbed = self.saturated & (column_lengths(basis) < SATURATED**0.5)
+        absorbed = saturated & (column_lengths(basis) < SATURATED**0.5)
         absorbed |= _is_extrapolated(factors)
-        self.slack = np.where(absorbed, np.inf, left).astype(dtype)
+        self.saturated = placed(saturated)
+        self.slack = placed(np.where(absorbed, np.inf, left), dtype)
         eigenvalues = 1 / factors.rates[self.free :]
         self.parts = []
         for first in range(0, len(left), ROWS_AT_ONCE):
@@ -136,18 +143,18 @@ class _LeaveOneOut(_Residuals):
         outside[self.saturated] = 0
         inputs = (projected.coordinates[self.free :], self.inverse(alphas), outside, work)
 
-        squares, fourths = np.zeros((2, *alphas.shape))
+        squares, fourths = xp().zeros((2, *alphas.shape))
         for _, some, errors in self._errors(*inputs):
-            _add_powers(errors, some.start, squares, fourths)
+            run(_add_powers, errors, some.start, squares, fourths)
         mean = -squares / self.all_samples
         variance = np.maximum(fourths - squares**2 / self.samples, 0) / (self.samples - 1)
         se = np.sqrt(variance * self.samples) / self.all_samples
 
         def by_sample(weights: Array) -> Array:
-            sums = np.zeros((self.all_samples, len(alphas)))
+            sums = xp().zeros((self.all_samples, len(alphas)))
             for rows, some, errors in self._errors(*inputs):
                 sums[rows] -= (weights[some] @ errors**2).T
-            return sums[self.kernel.root_weights > 0] * (self.samples / self.all_samples)
+            return sums[placed(self.kernel.root_weights > 0)] * (self.samples / self.all_samples)
 
         return Scored(projected, alphas, Scores(mean, se, squares, by_sample))
 
@@ -155,18 +162,15 @@ class _LeaveOneOut(_Residuals):
         self, coordinates: Array, inverse: Array, outside: Array, work: Workspace
     ) -> Iterator[tuple[slice, slice, Array]]:
         """Leave-one-out errors (candidate, target, sample), in pieces that fit the cache."""
-        for first in range(0, inverse.shape[1], TARGETS_AT_ONCE):
-            some = slice(first, first + TARGETS_AT_ONCE)
-            z, at = (
-                np.ascontiguousarray(coordinates[:, some]),
-                np.ascontiguousarray(inverse[:, some]),
-            )
+        for first in range(0, inverse.shape[1], at_once(TARGETS_AT_ONCE)):
+            some = slice(first, first + at_once(TARGETS_AT_ONCE))
+            z, at = coordinates[:, some].copy(), inverse[:, some].copy()
             for rows, residual, freedom in self.parts:
-                base = np.ascontiguousarray(outside[rows, some].T)
+                base = outside[rows, some].T.copy()
                 errors, divisors = work("loo", (2, len(at), *base.shape), z.dtype)
                 residual(z, at, errors, work)
-                freedom(np.ones((len(freedom.rates), len(base)), z.dtype), at, divisors, work)
-                _divide(errors, base, divisors, self.slack[rows])
+                freedom(xp().ones((len(freedom.rates), len(base)), z.dtype), at, divisors, work)
+                run(_divide, errors, base, divisors, self.slack[rows])
                 yield rows, some, errors
 
 

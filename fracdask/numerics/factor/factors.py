@@ -135,7 +135,7 @@ def _through_kernel(problem: Problem) -> Factors | None:
         np.sqrt(problem.weights),
         sums.confounds,
         design.nuisance_basis,
-        np.vstack([design.free.basis, basis]),
+        np.vstack([design.free.basis, basis]) if len(design.free.basis) else basis,
         rates,
         float(values[0] ** 2),
         design.dual_map(sums, basis, values),

@@ -26,6 +26,12 @@ def piece_values(samples: int) -> int:
     return max(PIECE_VALUES, samples * min(samples, 2048))
 
 
+def piece_bytes(matrix: Array) -> int:
+    """What going through it holds: a piece as it is and in float64, and what is mapped."""
+    mapped = 3 * MAPPED_AT_ONCE if matrix.nbytes > 4 * MAPPED_AT_ONCE else 0
+    return (8 + matrix.itemsize) * min(piece_values(len(matrix) or 1), matrix.size) + mapped
+
+
 def column_spans(matrix: Any) -> list[slice]:
     samples, columns = matrix.shape
     return spans(columns, piece_values(samples) // samples)

@@ -4,17 +4,24 @@ Within a narrow stretch of the spectrum, the filters of all nodes are mixes of a
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace
+from fracdask.numerics.device import (
+    at_once,
+    placed,
+    resident,
+    xp,
+)
 from fracdask.numerics.factor.pieces import spans
 
 # Mixing one partial product costs as much as this many components in it, for each node.
 MIXING_COST = 6
 PARTS_BYTES = 2**25
-BLOCK_COLUMNS = 100
+BLOCK_COLUMNS, PROBED = 100, 8
 
 
 @dataclass(frozen=True)
@@ -48,11 +55,18 @@ def stretches_of(rates: Array, first: int, alphas: Array, tolerance: float) -> t
         exact = 1 / (1 + 1 / np.outer(alphas, rates))
     even = np.geomspace(rates[first], rates[-1], 17)[1:-1]
     edges = np.unique([first, *np.searchsorted(rates, even).clip(first), len(rates)]).tolist()
-    best: dict[int, tuple[Stretch, ...]] = {first: ()}
-    for index, stop in enumerate(edges[1:], 1):
-        ways = [(*best[at], Stretch.of(exact, at, stop, tolerance)) for at in edges[:index]]
-        best[stop] = min(ways, key=lambda way: sum(stretch.cost for stretch in way))
-    return best[len(rates)]
+    # The filters are smooth, so a few components show what a stretch of them costs.
+    probed = [np.linspace(a, b - 1, min(b - a, PROBED)).astype(int) for a, b in pairwise(edges)]
+    best: list[tuple[int, list[int]]] = [(0, [first])]  # the cost and the cuts, up to each edge
+    for last in range(1, len(edges)):
+        ways = []
+        for at, (cost, cuts) in enumerate(best):
+            some = exact[:, np.concatenate(probed[at:last])]
+            filters = len(Stretch.of(some, 0, some.shape[1], tolerance).filters)
+            own = filters * (edges[last] - edges[at] + MIXING_COST * len(alphas))
+            ways.append((cost + own, [*cuts, edges[last]]))
+        best.append(min(ways))
+    return tuple(Stretch.of(exact, *ends, tolerance) for ends in pairwise(best[-1][1]))
 
 
 def block_at_nodes(stretches: tuple[Stretch, ...], basis: Array) -> Array:
@@ -62,8 +76,8 @@ def block_at_nodes(stretches: tuple[Stretch, ...], basis: Array) -> Array:
     slightly different penalty, and nothing is magnified.
     """
     size, mix = basis.shape[1], _whole_mix(stretches)
-    blocks, work = np.empty((size, len(mix), size), like=basis), Workspace()
-    for columns in spans(size, BLOCK_COLUMNS):  # each from the diagonal down
+    blocks, work = xp().empty((size, len(mix), size)), Workspace()
+    for columns in spans(size, at_once(BLOCK_COLUMNS)):  # each from the diagonal down
         below, own = slice(columns.start, None), basis[:, columns]
         part = residuals_at_nodes(stretches, basis[:, below], own, work)
         blocks[below, :, columns], blocks[columns, :, below] = part, part.swapaxes(0, 2)
@@ -78,17 +92,19 @@ def residuals_at_nodes(
     stretches: tuple[Stretch, ...], basis: Array, coordinates: Array, work: Workspace
 ) -> Array:
     """(n, K, t), of the part of the targets that lies along the basis."""
-    mix, dtype = _whole_mix(stretches), coordinates.dtype
+    mix, dtype = placed(_whole_mix(stretches), coordinates.dtype), coordinates.dtype
     (nodes, count), samples, targets = mix.shape, basis.shape[1], coordinates.shape[1]
     filtered = []
     for number, stretch in enumerate(stretches):
         out = work(f"filtered {number}", (*stretch.filters.T.shape, targets), dtype)
         own = coordinates[stretch.first : stretch.stop, None]
         filtered.append(
-            np.multiply(stretch.filters.T[..., None], own, out=out).reshape(len(out), -1)
+            np.multiply(resident(stretch.filters, dtype).T[..., None], own, out=out).reshape(
+                len(out), -1
+            )
         )
     residuals = work("residuals", (samples, nodes, targets), dtype)
-    for rows in spans(samples, PARTS_BYTES // (count * targets * dtype.itemsize)):
+    for rows in spans(samples, at_once(PARTS_BYTES) // (count * targets * dtype.itemsize)):
         parts, done = work("parts", (rows.stop - rows.start, count * targets), dtype), 0
         for stretch, own in zip(stretches, filtered, strict=True):
             left = basis[stretch.first : stretch.stop, rows].T
