@@ -37,7 +37,9 @@ def on_the_gpu_if_asked(request, monkeypatch):
             begin(self, job, run, *others)
 
         monkeypatch.setattr(Execution, "__init__", begin)
-        monkeypatch.setattr("fracdask.engine.gpu.WIDEST_TILE", 1000)  # so that jobs have several
+        # So that small jobs still have several tiles and blocks.
+        monkeypatch.setattr("fracdask.engine.gpu.WIDEST_TILE", 1000)
+        monkeypatch.setattr("fracdask.engine.gpu.FASTER_BY", 1)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """The default candidates for the bands' weights, once all bands have the same total variance."""
 
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 
@@ -8,22 +8,23 @@ from fracdask.numerics.arrays import Array
 
 # Up to this many bands, each takes every one of these weights. A small one does better than 0.
 MOST_IN_A_GRID, GRID = 3, (1, 0.2, 0.02)
-# With more, this is what the faint bands weigh together, beside a strong one.
-FAINT = 0.1
-MIXES_FOR_EACH_BAND, MOST_MIXES = 5, 90
+# With more, this is what the faint bands weigh together: beside one or two, and in a mix.
+FAINT, FAINT_IN_A_MIX = 0.03, 0.1
+MOST_IN_PAIRS, MOST_MIXES = 8, 90
 # The mixes take turns to have about this many strong bands.
-STRONG = (2, 3, 2, 5)
+STRONG = (1, 3, 2, 6)
 
 
 def default_candidates(bands: int) -> Array:
     """(candidate, band). The first has equal weights, and each has a largest weight of 1."""
     if bands <= MOST_IN_A_GRID:
         return np.array([row for row in product(GRID, repeat=bands) if max(row) == 1], float)
-    count = min(MIXES_FOR_EACH_BAND * bands, MOST_MIXES)
-    strong = np.resize(STRONG, count)[:, None]
-    mixes = _even_points(count, bands) ** (bands / strong * 1.5)
-    rows = np.vstack([np.ones(bands), np.eye(bands), mixes / mixes.max(axis=1, keepdims=True)])
-    return np.maximum(rows, FAINT / bands)
+    few, count = list(np.eye(bands)), min(7 * bands, MOST_MIXES)
+    if bands <= MOST_IN_PAIRS:
+        few, count = few + [one + other for one, other in combinations(few, 2)], 4 * bands
+    mixes = _even_points(count, bands) ** (bands / np.resize(STRONG, count)[:, None])
+    mixes = np.maximum(mixes / mixes.max(axis=1, keepdims=True), FAINT_IN_A_MIX / bands)
+    return np.vstack([np.ones(bands), np.maximum(few, FAINT / bands), mixes])
 
 
 def _even_points(count: int, dimensions: int) -> Array:
