@@ -52,7 +52,9 @@ class BandedStudy:
             raise InputError(f"band_weights={given!r} needs fit_cv. Give fit one for each band.")
         weights = self._checked(np.ones(len(self.bands.names)) if given is None else given)
         if len(weights) > 1:
-            raise InputError("fit takes one row of band_weights. To choose among more, use fit_cv.")
+            raise InputError(
+                "fit takes one row of band_weights. To choose among more, use fit_cv (--cv)."
+            )
 
         def build(samples: Samples) -> Fit:
             problem = weighted(samples.problem, weights[0, self.bands.of_column])
@@ -141,6 +143,7 @@ class BandedStudy:
                 f"Row {weights.any(axis=1).argmin()} of band_weights (counting from 0) is all "
                 "zero. Give some band a positive weight."
             )
+        weights /= weights.max(axis=1, keepdims=True)  # or their sum could overflow
         return weights / weights.sum(axis=1, keepdims=True)
 
 
@@ -154,7 +157,13 @@ def _in_order(given: Any, names: pd.Index) -> Any:
         given = given.transpose(..., "band", missing_dims="ignore")
         given = given.to_pandas() if given.ndim in (1, 2) else given.to_numpy()
     if isinstance(given, Mapping):
-        given = pd.DataFrame({name: pd.Series(np.ravel(own)) for name, own in given.items()})
+        if len({np.size(own) for own in given.values()} - {1}) > 1:
+            raise InputError("In band_weights, give each band one weight, or equally many.")
+        given = pd.DataFrame(
+            dict(zip(given, np.broadcast_arrays(*map(np.ravel, given.values())), strict=True))
+        )
+    if isinstance(given, list) and given and all(isinstance(row, Mapping) for row in given):
+        given = pd.DataFrame(given)
     table = given.to_frame().T if isinstance(given, pd.Series) else given
     if not isinstance(table, pd.DataFrame):
         return given

@@ -17,9 +17,15 @@ from fracdask.digests import digest
 from fracdask.engine.array_reader import ArrayReader
 from fracdask.errors import InputError, a_few
 from fracdask.files.location import Location
-from fracdask.labels.forms import flat_index
+from fracdask.labels.forms import flat_index, is_positional
 from fracdask.labels.rule import Sides
-from fracdask.labels.selections import find_selection, refuse_reordered
+from fracdask.labels.selections import (
+    ORDER,
+    ambiguous_order,
+    find_selection,
+    order_mark,
+    refuse_reordered,
+)
 from fracdask.numerics.arrays import EPS64, Array
 from fracdask.numerics.factor.pieces import ALL, column_spans, part_of
 from fracdask.numerics.factor.problem import Problem
@@ -66,7 +72,8 @@ class FittedModel:
         sides = Sides("the fit", "the new design", "regressor")
         fitted, given = result.indexes["regressor"], self.design.regressors
         if self.bands is not None and self.design.bands is not None:
-            order = _band_by_band(fitted, self.bands, given, self.design.bands)
+            is_reordered = result["regressor"].attrs.get(ORDER) != order_mark(fitted)[ORDER]
+            order = _band_by_band(fitted, self.bands, given, self.design.bands, is_reordered)
         else:
             refuse_reordered(fitted, result["regressor"].attrs, given, sides)
             order = find_selection(fitted, given, sides)
@@ -138,7 +145,9 @@ class FittedModel:
         )
 
 
-def _band_by_band(fitted: pd.Index, ours: Bands, given: pd.Index, theirs: Bands) -> Array | None:
+def _band_by_band(
+    fitted: pd.Index, ours: Bands, given: pd.Index, theirs: Bands, is_reordered: bool
+) -> Array | None:
     """Where each fitted column is in the new design, whose bands may come in any order."""
     if len(absent := ours.names.difference(theirs.names)):
         raise InputError(
@@ -152,7 +161,12 @@ def _band_by_band(fitted: pd.Index, ours: Bands, given: pd.Index, theirs: Bands)
         own = np.flatnonzero(ours.of_column == number)
         new = np.flatnonzero(theirs.of_column == theirs.names.get_loc(band))
         sides = Sides(f"the fit's band {band!r}", "the new one", "regressor")
-        found = find_selection(own_labels(fitted[own], band), own_labels(given[new], band), sides)
+        wanted, offered = own_labels(fitted[own], band), own_labels(given[new], band)
+        if set(wanted.astype(str)) == set(offered.astype(str)):  # numbers that name the columns
+            wanted, offered = wanted.astype(str), offered.astype(str)
+        elif is_reordered and is_positional(offered):
+            raise ambiguous_order(sides)
+        found = find_selection(wanted, offered, sides)
         order[own] = new if found is None else new[found]
     return None if np.array_equal(order, np.arange(len(given))) else order
 

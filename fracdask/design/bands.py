@@ -132,26 +132,31 @@ def own_labels(names: pd.Index, band: str) -> pd.Index:
     text = names.astype(str)
     if text.str.startswith(f"{band}_").all():
         text = text.str.removeprefix(f"{band}_")
-    return pd.RangeIndex(len(text)) if text.equals(pd.RangeIndex(len(text)).astype(str)) else text
+    if text.equals(pd.RangeIndex(len(text)).astype(str)):
+        return pd.RangeIndex(len(text))
+    return text
 
 
 def of_terms(wanted: Any, terms: Sequence[str]) -> Bands | None:
     """`terms` has that of each column of a formula's design."""
     if not isinstance(wanted, Mapping):
         return Bands.of(terms) if checked_flag(wanted, "bands") else None
-    listed = [
-        (term.replace(" ", ""), str(band))
-        for band, own in wanted.items()
-        for term in ([own] if isinstance(own, str) else own)
-    ]
-    known = {term.replace(" ", ""): term for term in terms}
-    if sorted(term for term, _ in listed) != sorted(known) or not all(map(len, wanted.values())):
-        raise InputError(
-            f"`bands` must list each of the formula's terms once, and some in every band. The "
-            f"terms are {a_few(known.values(), 20)}."
-        )
-    band_of = dict(listed)
-    return Bands.of([band_of[term.replace(" ", "")] for term in terms])
+    known, band_of = {_factors(term): term for term in terms}, {}
+    for band, own in wanted.items():
+        for term in [own] if isinstance(own, str) else own or [""]:
+            if _factors(term) not in known or _factors(term) in band_of:
+                raise InputError(
+                    f"The band {band!r} lists {term!r}, which is not a term or is listed twice. "
+                    f"The terms are {a_few(known.values(), 20)}."
+                )
+            band_of[_factors(term)] = str(band)
+    if absent := [term for factors, term in known.items() if factors not in band_of]:
+        raise InputError(f"No band has the term {a_few(absent)}. List each term in one band.")
+    return Bands.of([band_of[_factors(term)] for term in terms])
+
+
+def _factors(term: str) -> frozenset[str]:
+    return frozenset(term.replace(" ", "").split(":"))
 
 
 def features_and_lags(names: pd.Index, bands: Bands | None) -> tuple[Array, Array] | None:

@@ -20,7 +20,7 @@ __all__ = ["plot_bands", "plot_winning_band"]
 
 
 def has_shares(result: xr.Dataset) -> bool:
-    return "split_r2" in result or "candidate_score" in result
+    return "band" in result.dims and ("split_r2" in result or "candidate_score" in result)
 
 
 def _shares(result: xr.Dataset, selection: dict[str, Hashable]) -> tuple[xr.DataArray, str]:

@@ -59,6 +59,8 @@ def write_report(
     name = next((name for name in ("cv_r2", "r2") if name in dataset), None)
     if name is None:
         raise InputError("A report needs the result of fit, fit_cv or score.")
+    if "target" not in dataset.dims:
+        raise InputError("The result has lost its targets. Select them with a list.")
     refuse_input(file, sources_of(dataset))
     # The maps of a lazy result are computed together, and so once.
     lazy = [

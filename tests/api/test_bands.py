@@ -191,6 +191,18 @@ def test_bands_are_matched_by_their_labels(rng, tmp_path):
         Design.from_bands(bands | {"b": bands["b"].rename({"s3": "t3"})})
 
 
+def test_a_sorted_result_still_predicts_or_is_refused(rng):
+    bands = bands_for(rng, "wide")
+    design = Design.from_bands(bands)
+    best = fit_cv(
+        design, driven_by_each(rng, bands), band_weights={"a": 1e308, "b": [1e308, 1], "c": 1}
+    )
+    assert_close(predict(best.sortby("regressor"), design), predict(best, design), 1e-12)
+    named = Design.from_bands({n: pd.DataFrame(own).add_prefix(n) for n, own in bands.items()})
+    with pytest.raises(FracdaskError, match="reordered"):
+        predict(fit_cv(named, bands["a"], band_weights="single").sortby("regressor"), design)
+
+
 def test_a_numeric_key_is_no_regressor(rng):
     ids = 100 + rng.permutation(48)
     sheet = pd.DataFrame({"eid": ids, "x": rng.normal(size=48)})
@@ -219,7 +231,7 @@ def test_lagged_bands_unstack_into_filters_and_bring_their_runs(rng):
 def test_a_formulas_terms_as_bands(rng, standardize):
     sheet = pd.DataFrame({"age": rng.normal(size=60), "group": list("xyzzy") * 12})
     values, options = rng.normal(size=(60, 4)) + sheet[["age"]].values, {"standardize": standardize}
-    grouped = {"main": ["age", "group"], "both": "age:group"}
+    grouped = {"main": ["age", "group"], "both": "group : age"}
     design = Design.from_formula("~ age * group", sheet, bands=grouped, **options)
     best = fit_cv(design, values, band_weights={"main": 1, "both": 0})
     smaller = fit_cv(Design.from_formula("~ age + group", sheet, **options), values)

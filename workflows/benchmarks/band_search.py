@@ -9,8 +9,8 @@ from sklearn.metrics import r2_score
 import fracdask
 
 FITTED, NEW, TARGETS = 480, 1500, 400
-# The search was tuned with seeds below 10.
-SEEDS = {"sparse": 101, "graded": 102}
+# The search was tuned with seeds below 200.
+SEEDS = {"sparse": 201, "graded": 202}
 
 
 def simulated(bands: int, kind: str, seed: int) -> tuple[list[Any], Any]:
