@@ -144,6 +144,7 @@ class BandedStudy:
                 "zero. Give some band a positive weight."
             )
         weights /= weights.max(axis=1, keepdims=True)  # or their sum could overflow
+        weights[weights < 1e-100] = 0  # or their penalties could
         return weights / weights.sum(axis=1, keepdims=True)
 
 

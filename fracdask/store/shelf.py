@@ -3,11 +3,13 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from threading import Lock
+from functools import partial
+from threading import Event, Lock
 from typing import IO
 
 import numpy as np
 
+from fracdask.engine.overlap import patiently
 from fracdask.errors import StoreError
 from fracdask.files.location import Location
 from fracdask.numerics.arrays import Array
@@ -29,12 +31,16 @@ class Shelf:
         return type(self), (self.location, self.job)
 
     def fill(self, make: Callable[[int], Operation], number: int) -> None:
-        save_operation(self.location, make(number), self.job, f"{PARTS}/{number}")
+        save = partial(save_operation, self.location, make(number), self.job, f"{PARTS}/{number}")
+        patiently(save, Event())
+
+    def _read(self, name: str) -> Array | None:
+        return patiently(partial(self.location.mapped, f"{PARTS}/{name}"), Event())
 
     def found(self, number: int) -> Operation | None:
         """None if it is absent, damaged or another job's."""
-        text = self.location.read(f"{PARTS}/{number}.json")
-        data = None if text is None else self.location.mapped(f"{PARTS}/{number}.bin")
+        text = self._read(f"{number}.json")
+        data = None if text is None else self._read(f"{number}.bin")
         part = rebuilt(text, data, self.job)
         if part is not None and text is not None and data is not None:
             self._checked[number] = text, None if self.location.is_local else _on_disk(data)
@@ -45,7 +51,7 @@ class Shelf:
             part = None if number in self._checked else self.found(number)
         if part is None and number in self._checked:
             text, copy = self._checked[number]
-            data = self.location.mapped(f"{PARTS}/{number}.bin") if copy is None else _mapped(copy)
+            data = self._read(f"{number}.bin") if copy is None else _mapped(copy)
             part = rebuilt(text, data, self.job, is_checked=True)
         if part is None:
             raise StoreError(

@@ -300,3 +300,18 @@ TWO = Design.from_bands({"a": A, "b": B})
 def test_refused_by_name(call, message):
     with pytest.raises(FracdaskError, match=message):
         call()
+
+
+def test_mapped_bands_stay_in_a_file(rng, tmp_path, monkeypatch):
+    bands = bands_for(rng, "wide")
+    values = driven_by_each(rng, bands)
+    expected = fit_cv(Design.from_bands(bands), values)
+    for module in ("checks", "zarr_file"):
+        monkeypatch.setattr(f"fracdask.design.{module}.LARGEST_COPY", 0)
+    monkeypatch.setattr("fracdask.numerics.factor.pieces.MAPPED_AT_ONCE", 2000)
+    monkeypatch.setattr("fracdask.numerics.factor.wide.VERY_WIDE_VALUES", 0)
+    for name, band in bands.items():
+        np.save(tmp_path / name, band)
+    design = Design.from_bands({name: tmp_path / f"{name}.npy" for name in bands})
+    assert design.held_bytes == 0
+    assert_same_values(fit_cv(design, values), expected, 1e-8)

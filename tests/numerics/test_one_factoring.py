@@ -149,3 +149,25 @@ def test_the_cost_model(monkeypatch):
     assert chosen(1800, 3600, 10_000) == "one factoring"
     assert chosen(1800, 3600, 10_000, standardize=True) == "fold kernels"
     assert chosen(3000, 500, 10_000) == chosen(30, 70, 10) == "partial fractions"
+
+
+@pytest.mark.parametrize(("columns", "condition"), [(1150, 1e2), (1400, 1e5), (4000, 3e3)])
+def test_float32_holds_at_a_real_size(rng, monkeypatch, columns, condition):
+    """The oracle would take minutes, so float64 and each fold's own factoring stand in for it."""
+    design = Design(conditioned(rng, 1100, columns, condition))
+    values = np.hstack([targets_for(rng, design.problem.matrix, 8, s) for s in (1e-3, 0.1, 1, 10)])
+    model = {"cv": 4, "fractions": [0.001, 0.05, 0.5, 0.9, 1]}
+    narrow = fit_cv(design, values := values.astype("float32"), **model)
+    path = fracdask.fit(design, values, fractions=model["fractions"])
+    monkeypatch.setattr(methods, "cheapest", lambda *_: "partial fractions")
+    wide = fit_cv(design, values.astype(float), **model)
+    assert (abs(narrow.cv_score - wide.cv_score) < 1e-4 * values.var(axis=0)).all()
+    exact = fracdask.fit(design, values.astype(float), fractions=model["fractions"]).coef.values
+    lengths = np.linalg.norm(exact, axis=2)
+    assert (np.linalg.norm(path.coef - exact, axis=2) < 1e-4 * lengths).all()
+    assert (
+        np.abs(
+            np.linalg.norm(path.coef, axis=2) / lengths[-1] - path.fraction.values[:, None]
+        ).max()
+        < 1e-5
+    )

@@ -71,8 +71,8 @@ def compare(study: Study) -> None:
     weights = np.random.default_rng(0).dirichlet(np.ones(len(bands)), study.timed)
     theirs = best_time(lambda: found.append(himalaya(bands, values, study.folds, weights)), 1)
     some = ours(bands, values[:, :CHECKED], study.folds, band_weights=weights, alphas=ALPHAS)
-    # It sums over a fold's samples, and centres once instead of in each fold.
-    check_close(some.candidate_score * study.samples / study.folds, found[0][:, :CHECKED], 5e-3)
+    # It centres once, and not in each fold.
+    check_close(some.candidate_score, found[0][:, :CHECKED], 5e-3)
     same = best_time(lambda: ours(bands, values, study.folds, band_weights=weights), 1)
     default, each = best_time(lambda: ours(bands, values, study.folds), 1), theirs / study.timed
     print_row(f"{study}, our search", "100 candidates", default, 100 * each, study.goals[0])

@@ -94,7 +94,7 @@ def himalaya(study: Study, design: Any, values: Any) -> Any:
     if study.standardize:
         design = design / design.std(axis=0, ddof=1)
     options = {"fit_intercept": True, "cv": study.splits(), "solver_params": BATCHES}
-    if study.regressors < study.samples:
+    if study.regressors < study.samples / 2:  # there it is the faster of the two
         return RidgeCV(ALPHAS, **options).fit(design, values).best_alphas_
     model = KernelRidgeCV(ALPHAS, warn=False, **options).fit(design, values)
     if study.keep == "coef":
@@ -111,7 +111,7 @@ class Run(NamedTuple):
 def _measured(solve: Callable[..., Any], study: Study) -> Run:
     # Imports and compiled loops are loaded first, by a job that takes the same path.
     small = study._replace(samples=600, regressors=7200, targets=2000)
-    small = small._replace(regressors=100) if study.regressors < study.samples else small
+    small = small._replace(regressors=100) if study.regressors < study.samples / 2 else small
     solve(small, *data_of(small))
     data, times = data_of(study), []
     for _ in range(3 if study.samples < 2000 else 1):

@@ -91,7 +91,7 @@ def run() -> None:
     theirs, peer, (scores, _) = fastest(partial(banded, bands, values, 12, weights))
     design, model = fracdask.Design.from_bands(bands), {"alphas": ALPHAS, "band_weights": weights}
     some = fracdask.fit_cv(design, values[:, :CHECKED], cv=12, **model, **gpu)
-    check_close(some.candidate_score * 300, scores, 5e-3)  # it sums over a fold's samples
+    check_close(some.candidate_score, scores, 5e-3)
     ours = timed(lambda: fracdask.fit_cv(fracdask.Design.from_bands(bands), values, cv=12, **gpu))
     work = "`fit_cv`, 3,600 × (1,000, 6,500) × 80,000, 12 folds"
     print_row(work, f"{peer}, 100 candidates scaled from 3", ours, theirs * 100 / 3, 20)

@@ -34,6 +34,8 @@ def piece_bytes(matrix: Array) -> int:
 
 def column_spans(matrix: Any) -> list[slice]:
     samples, columns = matrix.shape
+    if samples > 4 * columns:  # no kernel is made of it
+        return spans(columns, max(PIECE_VALUES // samples, 8))
     return spans(columns, piece_values(samples) // samples)
 
 

@@ -41,12 +41,18 @@ class Problem:
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
     def columns(self, some: Array | slice) -> "Problem":
+        """A slice of a mapped matrix stays in its file."""
+        is_view = isinstance(some, slice)
         return replace(
             self,
-            matrix=part_of(self.matrix, ALL, some),
+            matrix=self.matrix[:, some] if is_view else part_of(self.matrix, ALL, some),
             penalty_weights=self.penalty_weights[some],
             precision=self.precision[some],
         )
+
+    def piece(self, span: slice) -> "Problem":
+        """Some columns, to be computed with."""
+        return replace(self.columns(span), matrix=part_of(self.matrix, ALL, span))
 
     @property
     def samples(self) -> int:

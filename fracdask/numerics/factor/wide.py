@@ -82,7 +82,7 @@ class WideDesign:
         self.removed = np.vstack([offset, self.nuisance_basis, self.free.basis])
 
     def piece(self, span: slice) -> Piece:
-        own = self.problem.columns(span).subset(self.rows)
+        own = self.problem.piece(span).subset(self.rows)
         confounds, _, values, lengths = remove_confounds(own)
         scales = penalty_scales(own, np.sqrt(own.penalty_weights))
         loadings = self.free.remove(values, lengths)

@@ -74,7 +74,7 @@ def _fold(
     free_test = design.free.coef_map @ free.remainder.T
 
     def kernels(span: slice, piece: Piece) -> tuple[Array, Array]:
-        tested = Tested.of(problem.columns(span), piece.confounds, test).remainder
+        tested = Tested.of(problem.piece(span), piece.confounds, test).remainder
         tested -= free_test.T @ piece.free_loadings
         values = placed(piece.values)
         return values @ values.T, placed(tested * piece.inverse_scales) @ values.T
