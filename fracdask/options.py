@@ -25,7 +25,6 @@ Keep = Literal["coef", "compact", "scores"]
 Missing = Literal["flag", "drop", "raise"]
 Scoring = Literal["neg_mean_squared_error", "r2", "correlation"]
 Select = Literal["best", "1se"]
-Device = Literal["cpu", "cuda"]
 SampleId = str | Sequence[str] | bool | None
 StorageOptions = Mapping[str, Any] | None
 
@@ -271,7 +270,6 @@ class RunOptions(Options):
         None, bool, "Show a bar. By default, on a terminal or in a notebook."
     )
     storage_options: StorageOptions = option(None, dict[str, Any], "Passed to fsspec for URLs.")
-    device: Device = option("cpu", Device, '"cuda" computes on an NVIDIA GPU, one for each worker.')
     compute: bool = option(
         True, None, "False returns a lazy, Dask-backed result, and reads no targets yet."
     )
@@ -296,5 +294,4 @@ class RunKeywords(TypedDict, total=False):
     overwrite: bool
     progress: bool | None
     storage_options: StorageOptions
-    device: Device
     compute: bool

@@ -23,25 +23,6 @@ os.environ.update(
 )
 
 
-def pytest_addoption(parser):
-    parser.addoption("--gpu", action="store_true", help="run every job that can on the GPU")
-
-
-@pytest.fixture(autouse=True)
-def on_the_gpu_if_asked(request, monkeypatch):
-    if request.config.getoption("--gpu"):
-        from fracdask.run.execution import Execution
-
-        def begin(self, job, run, *others, begin=Execution.__init__):
-            run.device = run.device if job.lacks_gpu_path else "cuda"
-            begin(self, job, run, *others)
-
-        monkeypatch.setattr(Execution, "__init__", begin)
-        # So that small jobs still have several tiles and blocks.
-        monkeypatch.setattr("fracdask.engine.gpu.WIDEST_TILE", 1000)
-        monkeypatch.setattr("fracdask.engine.gpu.FASTER_BY", 1)
-
-
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

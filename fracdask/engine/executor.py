@@ -64,14 +64,7 @@ class Executor:
         recipe = digest(settings, operation.constants()) if self.sink.durable else ""
         where, totals = Pass(self.feed, self.sink, stage, recipe), Totals()
         work = Compute(
-            self.feed,
-            self.sink,
-            stage,
-            recipe,
-            operation,
-            settings,
-            self.refuse_non_finite,
-            self.plan.gpu_tile,
+            self.feed, self.sink, stage, recipe, operation, settings, self.refuse_non_finite
         )
         if (trial := self.sink.trial()) is not None:
             self.get_ready()

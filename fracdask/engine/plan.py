@@ -66,8 +66,6 @@ class Plan:
     route: str = "direct"  # or a first pass leaves the targets "staged" or "summed"
     scratch_bytes: int = 0
     candidates: str = ""  # of a search over band weights, and what they cost
-    gpu: str = ""
-    gpu_tile: int = 0  # targets that it takes at once, or 0 without one
     folds: str = ""  # how they are computed
 
     @property
@@ -88,7 +86,6 @@ class Plan:
             f"{size(self.memory_budget)} ({size(self.peak_memory)} with Python itself)",
             "Folds": self.folds,
             "Candidates": self.candidates,
-            "GPU": self.gpu,
             "Bytes read": size(self.bytes_read),
             "Reading": ROUTES[self.route].format(size(self.scratch_bytes)),
             "Bytes written": size(self.bytes_written),

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fracdask.digests import digest
-from fracdask.engine.gpu import apply_on_gpu
 from fracdask.engine.overlap import overlapped, patiently
 from fracdask.engine.protocols import Blocks, Reader, ReadLog, Receipt, Report, Shipped, Sink
 from fracdask.errors import InputError
@@ -42,18 +41,10 @@ def in_memory(values: Any) -> Any:
 
 
 def apply_to_block(
-    operation: Operation,
-    inputs: Sequence[Array],
-    out: Outputs,
-    work: Workspace,
-    refuse: int | None,
-    gpu_tile: int,
+    operation: Operation, inputs: Sequence[Array], out: Outputs, work: Workspace, refuse: int | None
 ) -> Array | None:
     """`refuse` is the block's first target, if one that is not finite must stop the job."""
-    if gpu_tile:
-        tally = apply_on_gpu(operation, inputs, out, gpu_tile)
-    else:
-        tally = operation.apply(inputs, out, work)
+    tally = operation.apply(inputs, out, work)
     if refuse is not None and (bad := out["status"] == Status.non_finite).any():
         raise NonFiniteTargetError(refuse + int(bad.argmax()))
     return tally
@@ -144,7 +135,6 @@ class Compute(Pass):
     operation: Operation
     settings: Settings
     refuse_non_finite: bool
-    gpu_tile: int
 
     def process(self, items: Iterator[int], shipped: Shipped, stop: Event) -> Iterator[Report]:
         loads = self.feed.load(items, shipped, stop)
@@ -163,7 +153,7 @@ class Compute(Pass):
             used = slice(0, span.stop - span.start)
             views = {v.name: outputs[v.name][v.at(used)] for v in operation.variables}
             refuse = span.start if self.refuse_non_finite else None
-            tally = apply_to_block(operation, loaded.inputs, views, scratch, refuse, self.gpu_tile)
+            tally = apply_to_block(operation, loaded.inputs, views, scratch, refuse)
             status = views.get("status", np.zeros(0, np.int8))
             counts = np.bincount(status, minlength=len(OUTCOMES)).tolist()
             receipt = Receipt(loaded.input_digest, self.recipe, counts, loaded.absent_chunks, tally)
@@ -176,11 +166,13 @@ class Compute(Pass):
     def for_workers(self) -> Callable[[], "Compute"]:
         sink, load_operation = self.sink.for_workers(self.operation)
         where = Pass(self.feed.for_workers(), sink, self.stage, self.recipe)
-        return partial(
-            _compute, where, load_operation, self.settings, self.refuse_non_finite, self.gpu_tile
-        )
+        return partial(_compute, where, load_operation, self.settings, self.refuse_non_finite)
 
 
-def _compute(where: Pass, load: Callable[[], Operation], settings: Settings, *rest: Any) -> Compute:
+def _compute(
+    where: Pass, load: Callable[[], Operation], settings: Settings, refuse_non_finite: bool
+) -> Compute:
     operation = replace(patiently(load, Event()), **settings)
-    return Compute(where.feed, where.sink, where.stage, where.recipe, operation, settings, *rest)
+    return Compute(
+        **vars(where), operation=operation, settings=settings, refuse_non_finite=refuse_non_finite
+    )

@@ -10,8 +10,6 @@ import numba
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from fracdask.numerics.device import gpu_scale, is_on_gpu, placed, resident, xp
-
 Array: TypeAlias = NDArray[Any]
 Record = TypeVar("Record")
 Loop = TypeVar("Loop", bound=Callable[..., Any])
@@ -48,28 +46,18 @@ def result_dtype(stored: DTypeLike) -> str:
 
 
 def column_lengths(matrix: Array) -> Array:
-    return np.sqrt(dots(matrix, matrix, "ij,ij->j"))
-
-
-def dots(first: Array, second: Array, subscripts: str) -> Array:
-    """np.einsum, for products that are summed along one axis. CuPy would take each for a matrix."""
-    if not is_on_gpu(first):
-        return np.einsum(subscripts, first, second)
-    axes, _, kept = subscripts.replace("->", ",").split(",")
-    return (first * second).sum(axis=[axis in kept for axis in axes].index(False))
+    return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
 
 
 def for_blas(matrix: Array, dtype: DTypeLike) -> Array:
     """The matrix in a type and layout that BLAS takes as it is."""
-    if gpu_scale():
-        return placed(matrix, dtype)
     return np.asarray(matrix, dtype, order="F" if matrix.flags.f_contiguous else "C")
 
 
 def in_type(record: Record, dtype: DTypeLike) -> Record:
     """A dataclass, with its arrays of floats in this type."""
     members = vars(record).items()
-    floats = {n: v for n, v in members if getattr(v, "ndim", 0) and v.dtype.kind == "f"}
+    floats = {n: v for n, v in members if isinstance(v, np.ndarray) and v.dtype.kind == "f"}
     changes = {name: for_blas(value, dtype) for name, value in floats.items()}
     return replace(record, **changes)  # type: ignore[type-var]
 
@@ -97,8 +85,6 @@ class Workspace:
     def __call__(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         buffer = self._buffers.get(name)
-        if gpu_scale():  # whose own pool reuses memory
-            return xp().empty(shape, dtype)
         if buffer is None or buffer.size < size:
             # A vector load that straddles two cache lines costs double.
             padded = np.empty(size + 64, np.uint8)
@@ -113,7 +99,5 @@ def select_rows(values: Array, rows: Array, work: Workspace) -> Array:
     """It is a view if they lie together."""
     if len(rows) and (np.diff(rows) == 1).all():
         return values[rows[0] : rows[-1] + 1]
-    if is_on_gpu(values):
-        return values[resident(rows)]
     out = work("rows", (len(rows), *values.shape[1:]), values.dtype)
     return np.take(values, rows, axis=0, out=out, mode="clip")

@@ -9,8 +9,6 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from fracdask.numerics.device import gpu_scale, using_gpu
-
 # OpenBLAS's threads spin for about 0.1 s after a product, on the cores that the blocks need.
 WORTH_BLAS_THREADS_FLOPS = 6e9
 BELOW_BLAS_THREADS_FLOPS = 1e6
@@ -70,9 +68,8 @@ def map_on_cores(call: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     cores = max(
         (pool["num_threads"] for pool in _controller().select(user_api="blas").info()), default=1
     )
-    # With few items, BLAS would have left most of its many cores idle anyway.
-    if min(cores, len(items)) < 2 or len(items) < min(cores, FEW_ITEMS):
+    # With a few items, BLAS would have left most of many cores idle anyway.
+    if cores < 2 or len(items) < min(cores, FEW_ITEMS):
         return [call(item) for item in items]
-    call = using_gpu(gpu_scale())(one_blas_thread()(call))
     with one_blas_thread(), ThreadPoolExecutor(cores) as pool:
-        return list(pool.map(call, items))
+        return list(pool.map(one_blas_thread()(call), items))

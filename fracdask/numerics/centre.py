@@ -5,10 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import EPS64, Array, Workspace, compiled, dense
-from fracdask.numerics.device import (
-    run,
-    xp,
-)
 
 
 class Centred(NamedTuple):
@@ -32,7 +28,7 @@ def centre(
     """Centre (n, t) targets in the type of `nuisance_basis`. `precision` is that of their store."""
     dtype = nuisance_basis.dtype
     values = work("centred", targets.shape, dtype)
-    mean, scale, spread = xp().zeros((3, targets.shape[1]))
+    mean, scale, spread = np.zeros((3, targets.shape[1]))
     if hasattr(targets, "tocsc") and _is_mostly_zero(targets := targets.tocsc(), root_weights):
         entries = targets.data.astype(np.float64), targets.indices.astype(np.int64)
         _centre_sparse(
@@ -50,10 +46,10 @@ def centre(
         exact = np.result_type(targets.dtype, dtype)
         wide = values if exact == dtype else work("uncentred", targets.shape, exact)
         np.copyto(wide, dense(targets), casting="unsafe")
-        run(_centre_in_place, wide, root_weights, intercept, mean, scale, spread)
+        _centre_in_place(wide, root_weights, intercept, mean, scale, spread)
         if wide is not values:
             np.copyto(values, wide)
-    rounding = run(rounding_of, float(root_weights @ root_weights), precision, mean, scale, spread)
+    rounding = rounding_of(float(root_weights @ root_weights), precision, mean, scale, spread)
     total = spread
     if len(nuisance_basis):
         total = remove(values, nuisance_basis.T, nuisance_basis @ values, values, work)
@@ -62,11 +58,11 @@ def centre(
 
 def remove(values: Array, basis: Array, weights: Array, out: Array, work: Workspace) -> Array:
     """Write values − basis @ weights to `out`, and return its sums of squares."""
-    squares = xp().zeros(values.shape[1])
+    squares = np.zeros(values.shape[1])
     if out is not values:
         np.copyto(out, values)
     # np.dot, because matmul leaves BLAS for a slow loop when the basis has a single column.
-    run(_subtract, out, np.dot(basis, weights, out=work("fitted", out.shape, out.dtype)), squares)
+    _subtract(out, np.dot(basis, weights, out=work("fitted", out.shape, out.dtype)), squares)
     return squares
 
 

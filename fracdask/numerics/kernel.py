@@ -10,11 +10,6 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, for_blas
 from fracdask.numerics.centre import Centred, centre, remove
-from fracdask.numerics.device import (
-    gpu_scale,
-    placed,
-    resident,
-)
 from fracdask.numerics.factor.factors import Factors
 from fracdask.numerics.factor.memory import Footprint
 from fracdask.numerics.factor.problem import Problem
@@ -141,12 +136,11 @@ class Kernel(ABC):
 
     @cached_property
     def basis(self) -> Array:
-        basis = self.factors.basis
-        return resident(basis, self.dtype) if gpu_scale() else for_blas(basis, self.dtype)
+        return for_blas(self.factors.basis, self.dtype)
 
     @cached_property
     def rates(self) -> Array:
-        return placed(self.factors.rates.astype(self.dtype))
+        return self.factors.rates.astype(self.dtype)
 
     @property
     def itemsize(self) -> int:

@@ -9,14 +9,6 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, dense, ratio
 from fracdask.numerics.bands.weights import DualRows, columns_in_use
-from fracdask.numerics.device import (
-    at_once,
-    on_host,
-    placed,
-    resident,
-    run,
-    xp,
-)
 from fracdask.numerics.factor.dual import DualMap
 from fracdask.numerics.factor.pieces import piece_bytes, spans
 from fracdask.numerics.kernel import Cost
@@ -131,13 +123,12 @@ class BandSearch(Operation):
             int(MARGIN * each.shared_bytes),
             1 if self.are_held else TILES_FOR_A_READING,
         )
-        pieces = 0 if self.rows is None else piece_bytes(self.rows.matrix)
+        thread = int(MARGIN * each.thread_bytes)
+        thread += 0 if self.rows is None else piece_bytes(self.rows.matrix)
         refit = 0 if self.keep == "scores" else 8 * (6 * self.samples + 2 * columns)
         return Cost(
             shared_bytes=count * factors if self.are_held else 0,
-            thread_bytes=int(MARGIN * each.thread_bytes)
-            + pieces
-            + (0 if self.are_held else factors),
+            thread_bytes=thread + (0 if self.are_held else factors),
             work_bytes=int(MARGIN * each.work_bytes + refit) // tiles + 16 * self.samples,
             flops=count * each.flops,
             tile=tiles * each.tile,
@@ -153,7 +144,7 @@ class BandSearch(Operation):
         targets: Any = inputs[-1].tocsc() if hasattr(inputs[-1], "tocsc") else inputs[-1]
         count, variables = targets.shape[1], self._of_a_candidate
         own = {v.name: work(f"candidate {v.name}", v.shape(count), FLOAT64) for v in variables}
-        winners, best, tallies = xp().zeros(count, int), xp().full(count, -np.inf), []
+        winners, best, tallies = np.zeros(count, int), np.full(count, -np.inf), []
         for candidate in range(len(self.weights)):
             tallies.append(self._part(candidate).apply([targets], own, work))
             if self.only_tallies:
@@ -163,7 +154,7 @@ class BandSearch(Operation):
             if self.shared is None:
                 wins = (own[SCORE] > best) | (candidate == 0)
             else:
-                wins = xp().full(count, candidate == self.shared[0])
+                wins = np.full(count, candidate == self.shared[0])
             winners[wins], best[wins] = candidate, np.nan_to_num(own[SCORE][wins], nan=-np.inf)
             for variable in variables:
                 if variable.name != SCORE:
@@ -171,9 +162,7 @@ class BandSearch(Operation):
         if self.only_tallies:
             return np.array(tallies)
         is_fitted = out["status"] <= Status.constant
-        out["band_weight"][...] = np.where(
-            is_fitted[:, None], resident(self.weights)[winners], np.nan
-        )
+        out["band_weight"][...] = np.where(is_fitted[:, None], self.weights[winners], np.nan)
         if self.keep != "scores":
             self._refit(targets, np.where(is_fitted, winners, -1), out, work)
         return None
@@ -182,26 +171,24 @@ class BandSearch(Operation):
         solutions = out["dual_weight" if self.is_dual else "coef"]
         solutions[...] = 0
         duals = _Duals(self.rows, len(winners), self.samples) if self.rows is not None else None
-        for candidate in np.unique(on_host(winners[winners >= 0])).tolist():
+        for candidate in np.unique(winners[winners >= 0]).tolist():
             part, won = self._part(candidate), np.flatnonzero(winners == candidate)
             weights = self.weights[candidate, self.band_of]
             columns = np.arange(len(weights))[columns_in_use(weights, self.is_constrained)]
-            for some in (won[span] for span in spans(len(won), at_once(REFITTED_AT_ONCE))):
+            for some in (won[span] for span in spans(len(won), REFITTED_AT_ONCE)):
                 values = dense(targets[:, some])
                 if part.problem is not None:
                     solutions[np.ix_(some, columns)] = _with_gaps(part, values, work)
                     continue
                 filtered = _filtered(part, values, out["best_alpha"][some], work)
                 if duals is None:
-                    solutions[some[:, None], placed(columns)] = filtered @ resident(
-                        part.factors.coef_map
-                    )
+                    solutions[np.ix_(some, columns)] = filtered @ part.factors.coef_map
                 else:
                     duals.add(some, part, filtered, columns)
         if duals is not None:
-            weights = resident(self.weights)[winners]
+            weights = self.weights[winners]
             write = duals.write_compact if self.is_dual else duals.write_coefficients
-            write(weights, resident(self.band_of), solutions, work)
+            write(weights, self.band_of, solutions, work)
         solutions[winners < 0] = np.nan
 
 
@@ -209,14 +196,8 @@ def _filtered(part: CrossValidate, targets: Array, alphas: Array, work: Workspac
     """(t, m), in float64, which needs no working copy of the factors."""
     kernel = part.kernel_in(FLOAT64)
     coordinates = in_target_units(kernel.rotate(targets, work), work)
-    shrunk = xp().empty((1, *coordinates.shape))
-    run(
-        shrink,
-        kernel.rates,
-        coordinates,
-        alphas[None].astype(float) / part.factors.alpha_unit,
-        shrunk,
-    )
+    shrunk = np.empty((1, *coordinates.shape))
+    shrink(kernel.rates, coordinates, alphas[None].astype(float) / part.factors.alpha_unit, shrunk)
     return shrunk[0].T
 
 
@@ -232,22 +213,20 @@ class _Duals:
     """A block's solutions as weights of the design's rows, and its unpenalised coefficients."""
 
     def __init__(self, rows: DualMap, targets: int, samples: int) -> None:
-        self.rows, self.weights = rows, xp().zeros((targets, samples))
-        self.free, self.cancels = xp().zeros((targets, len(rows.free))), xp().zeros(targets, bool)
+        self.rows, self.weights = rows, np.zeros((targets, samples))
+        self.free, self.cancels = np.zeros((targets, len(rows.free))), np.zeros(targets, bool)
 
     def add(self, targets: Array, part: CrossValidate, filtered: Array, columns: Array) -> None:
         factors, free = part.factors, self.rows.free
-        scaled = filtered * placed(factors.rates / factors.alpha_unit)
-        self.weights[targets] = scaled @ resident(factors.basis) * resident(factors.root_weights)
+        scaled = filtered * (factors.rates / factors.alpha_unit)
+        self.weights[targets] = scaled @ factors.basis * factors.root_weights
         self.cancels[targets] = cancels(factors, self.rows, filtered)
         own = factors.to_coef
         free_map = own.free_map if isinstance(own, DualMap) else own[:, np.isin(columns, free)]
-        if free_map.size:
-            kept = placed(np.flatnonzero(np.isin(free, columns)))
-            self.free[targets[:, None], kept] = filtered @ placed(free_map)
+        self.free[np.ix_(targets, np.isin(free, columns))] = filtered @ free_map
 
     def write_compact(self, bands: Array, band_of: Array, out: Array, work: Workspace) -> None:
-        of_free = bands[:, band_of[resident(self.rows.free)]]
+        of_free = bands[:, band_of[self.rows.free]]
         out[...] = np.hstack([self.weights, ratio(self.free, of_free, of_free > 0)])
 
     def write_coefficients(self, bands: Array, band_of: Array, out: Array, work: Workspace) -> None:
@@ -257,4 +236,4 @@ class _Duals:
             self.rows.product(self.weights[self.cancels], exact, work)
             out[self.cancels] = exact
         out *= bands.astype(out.dtype)[:, band_of]
-        out[:, resident(self.rows.free)] = self.free
+        out[:, self.rows.free] = self.free

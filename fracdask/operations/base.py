@@ -9,10 +9,6 @@ from typing import Any, ClassVar, Self, TypeVar, cast
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace
-from fracdask.numerics.device import (
-    gpu_scale,
-    on_host,
-)
 from fracdask.numerics.kernel import Cost
 from fracdask.operations.variables import Variable
 
@@ -44,7 +40,7 @@ class Operation(ABC):
 
     def combined(self, tallies: Iterable[Array | None]) -> Array | None:
         given = [tally for tally in tallies if tally is not None]
-        return self.reduction.reduce([on_host(tally) for tally in given]) if given else None
+        return self.reduction.reduce(given) if given else None
 
     def passes(self) -> Generator[Settings, Array | None, None]:
         """Yield the fields to change for each pass over the targets, and receive its tally."""
@@ -80,7 +76,7 @@ class Operation(ABC):
 
     def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         """A working copy that the threads of one process share."""
-        made, key = self.__dict__.setdefault("_made", {}), (key, bool(gpu_scale()))
+        made = self.__dict__.setdefault("_made", {})
         if key not in made:
             with _making:
                 if key not in made:
@@ -102,8 +98,6 @@ def tile_width(rows: int, itemsize: int) -> int:
 
 def tiles(targets: int, width: int) -> list[slice]:
     """Slices of nearly equal width, so that none is too thin for a fast product."""
-    if gpu_scale():  # it is given one tile at a time
-        return [slice(0, targets)]
     count = -(-targets // width)
     even = min(width, -(-targets // (count * 64)) * 64)
     return [slice(first, min(first + even, targets)) for first in range(0, targets, even)]

@@ -13,10 +13,6 @@ from fracdask.numerics.cv.choice import best_candidates
 from fracdask.numerics.cv.folds import Split
 from fracdask.numerics.cv.leave_one_out import CLOSED_FORMS
 from fracdask.numerics.cv.scores import MSE, FoldScores, Scored, Scores, Validation
-from fracdask.numerics.device import (
-    placed,
-    xp,
-)
 from fracdask.numerics.factor.factors import Factors
 from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.gaps.batches import Batches
@@ -166,10 +162,10 @@ class CrossValidate(PathOperation):
         """Each target's candidate."""
         projected, alphas, scores = scored
         if self.shared_level is not None:
-            return xp().full(alphas.shape[1], self.shared_level)
+            return np.full(alphas.shape[1], self.shared_level)
         chosen = best_candidates(scores, alphas[:-1], self.select == "1se")
         if self.levels.dim == "fraction":
-            chosen[projected.constant] = int(self.levels.values.argmin())
+            chosen[projected.constant] = self.levels.values.argmin()
         return chosen
 
     def apply_tile(
@@ -194,7 +190,7 @@ class CrossValidate(PathOperation):
         cancels = scores.error.min(axis=0) < NEARLY_PERFECT * squares
         if not self.factors.confounds.intercept:
             roots = self.factors.root_weights
-            along_mean = placed(roots / np.linalg.norm(roots), FLOAT32) @ centred.values
+            along_mean = (roots / np.linalg.norm(roots)).astype(FLOAT32) @ centred.values
             cancels |= along_mean**2 > MOSTLY_MEAN * centred.total
         return cancels
 
@@ -204,18 +200,18 @@ class CrossValidate(PathOperation):
         criteria = [] if self.scoring == MSE else [(scores, 1.0 * counted)]
         if by_error is not None:
             null = -by_error.mean[-1]
-            criteria.append((by_error, ratio(np.ones_like(null), null, counted & (null > 0))))
+            criteria.append((by_error, ratio(np.ones(1), null, counted & (null > 0))))
         needs_se = self.select == "1se" or self.scoring == "correlation"
         sums = [
             np.vstack([own.mean @ weights, *([own.by_fold(weights)] if needs_se else [])])
             for own, weights in criteria
         ]
-        return np.stack(sums)[..., : len(self.levels.values)]
+        return np.array(sums)[..., : len(self.levels.values)]
 
     def _score_unit(self, projected: Projected) -> Array:
         unit = 1.0 * ~projected.constant
         if self.scoring == MSE:
-            unit *= projected.centred.scale**2 / float(np.mean(self.factors.root_weights**2))
+            unit *= projected.centred.scale**2 / np.mean(self.factors.root_weights**2)
         return unit
 
     def _write_curves(self, scored: Scored, out: Outputs) -> None:
@@ -229,9 +225,9 @@ class CrossValidate(PathOperation):
     def _write_best(self, scored: Scored, chosen: Array, out: Outputs, work: Workspace) -> None:
         projected, alphas, scores = scored
         kernel = self.kernel_in(alphas.dtype.name)
-        levels, every = self.levels.values, xp().arange(alphas.shape[1])
+        levels, every = self.levels.values, np.arange(alphas.shape[1])
         best = np.where(projected.constant, 0, alphas[chosen, every])[None]
-        listed = placed(np.append(levels, np.full(len(alphas), np.nan)))[chosen]
+        listed = np.append(levels, np.full(len(alphas), np.nan))[chosen]
         if self.whole_path or self.levels.dim == "alpha":
             self.write_measure("fraction", best, projected, out["best_fraction"][None])
         if self.with_best_score:

@@ -50,7 +50,7 @@ class ApplyModel(Operation):
             else:
                 rates, alphas = in_kernel_units(self.eigenvalues, inputs[2][:, tile], dtype)
                 expand = self.once(dtype, partial(Expansion, rates, self.image, len(alphas), dtype))
-                expand(values[0, tile].T.astype(dtype, order="C"), alphas, image, work)
+                expand(np.array(values[0, tile].T, dtype, order="C"), alphas, image, work)
             yield tile, image
 
     @property
@@ -66,6 +66,6 @@ def spare_unaffected(coef: Array, matrix: Array, image: Array) -> None:
     spoiled = np.isnan(image[..., 0])
     if spoiled.any():
         own = coef[spoiled]
-        needs_it = np.isnan(own).astype(matrix.dtype) @ (matrix != 0).astype(matrix.dtype) > 0
+        needs_it = np.isnan(own).astype(matrix.dtype) @ (matrix != 0) > 0
         needs_it[np.isnan(own).all(axis=1)] = True
         image[spoiled] = np.where(needs_it, np.nan, np.nan_to_num(own) @ matrix)

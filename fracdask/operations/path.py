@@ -13,11 +13,6 @@ import numpy as np
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array, Workspace, dense
 from fracdask.numerics.cv.folds import Split
-from fracdask.numerics.device import (
-    at_once,
-    placed,
-    xp,
-)
 from fracdask.numerics.factor.factors import Factors, factor
 from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.gaps.batches import Batches, batch_cost, prepare_batches
@@ -83,14 +78,14 @@ class PathOperation(Operation):
             targets = targets.tocsc()
         kernel, variables = self.working_kernel, self.variables
         width = self.once("tile", lambda: self.complete_cost.tile)
-        doubtful, tallies = xp().zeros(targets.shape[1], bool), []
+        doubtful, tallies = np.zeros(targets.shape[1], bool), []
         for tile in tiles(targets.shape[1], width):
             views = {v.name: out[v.name][v.at(tile)] for v in variables}
             others = (other[:, tile] for other in inputs[:-1])
             doubtful[tile], tally = self.apply_tile(targets[:, tile], views, kernel, work, *others)
             tallies.append(tally)
 
-        for some in _in_parts(np.flatnonzero(doubtful), at_once(width // 2)):
+        for some in _in_parts(np.flatnonzero(doubtful), width // 2):
             with self._scattered(some, out, work, "exact") as own:
                 others = (other[:, some] for other in inputs[:-1])
                 values, exact = dense(targets[:, some]), self.kernel_in(FLOAT64)
@@ -239,7 +234,7 @@ class PathOperation(Operation):
             return kernel.alphas_for(self.levels.values, projected, work)
         alphas = work("alphas", (len(self.levels.values), len(projected.constant)), kernel.dtype)
         with np.errstate(over="ignore"):
-            given = placed(self.levels.values[:, None]) if own is None else own
+            given = self.levels.values[:, None] if own is None else own
             alphas[...] = given / kernel.alpha_unit(projected)
         return alphas
 

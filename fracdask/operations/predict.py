@@ -7,9 +7,6 @@ from functools import partial
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace
-from fracdask.numerics.device import (
-    placed,
-)
 from fracdask.operations.base import Outputs
 from fracdask.operations.fitted_model import ApplyModel, spare_unaffected
 from fracdask.operations.variables import Variable
@@ -32,10 +29,10 @@ class Predict(ApplyModel):
         for band in range(self.bands):
             own = self.band_of == band
             matrix = self.once(band, partial(self._rows, own))
-            coef, image = inputs[1][..., placed(np.flatnonzero(own))], prediction[:, band]
+            coef, image = inputs[1][..., own], prediction[:, band]
             np.matmul(coef, matrix, out=image, casting="same_kind")
             spare_unaffected(coef, matrix, image)
             image += inputs[0][..., None] / self.bands
 
     def _rows(self, some: Array) -> Array:
-        return placed(self.image[some], self.dtype)
+        return self.image[some].astype(self.dtype)

@@ -7,12 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fracdask.numerics.arrays import EPS64, Array, Workspace, column_lengths, dots, ratio
+from fracdask.numerics.arrays import EPS64, Array, Workspace, column_lengths, ratio
 from fracdask.numerics.centre import centre
-from fracdask.numerics.device import (
-    placed,
-    resident,
-)
 from fracdask.numerics.factor.confounds import remove_confounds
 from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.kernel import Cost
@@ -71,12 +67,12 @@ class Score(ApplyModel):
         for tile, image in self.images(inputs, np.dtype(np.float64), work):
             targets = inputs[-1][:, tile]
             predicted = image[..., :-1]
-            variance = dots(predicted, predicted, "ftq,ftq->ft")
+            variance = np.einsum("ftq,ftq->ft", predicted, predicted)
             for dtype in dict.fromkeys([self.dtype, "float64"]):
                 nuisance, basis = self.once(("bases", dtype), partial(self._bases, dtype))
                 centred = centre(targets, roots, True, nuisance, self.precision, work)
                 actual = work.product("actual", centred.values.T, basis.T).astype(np.float64)
-                covariance = dots(predicted, actual, "ftq,tq->ft") * centred.scale
+                covariance = np.einsum("ftq,tq->ft", predicted, actual) * centred.scale
                 total = centred.total * centred.scale**2
                 # A small error is a difference of large terms, which float32 does not hold.
                 if not (
@@ -84,7 +80,7 @@ class Score(ApplyModel):
                 ).any():
                     break
             offset = self._along_mean(targets, centred.mean) - image[..., -1]
-            offset -= float(self.mean_probe.sum()) * inputs[0][:, tile].astype(np.float64)
+            offset -= self.mean_probe.sum() * inputs[0][:, tile].astype(np.float64)
             error = np.maximum(total - 2 * covariance + variance, 0) + offset**2
 
             varies, known = centred.total > centred.rounding, ~np.isnan(error)
@@ -92,7 +88,7 @@ class Score(ApplyModel):
             scores = {
                 "r2": ratio(total - error, total, varies),
                 "correlation": ratio(covariance, spread, varies & (spread > 0)).clip(-1, 1),
-                "mse": error / float(roots @ roots),
+                "mse": error / (roots @ roots),
             }
             for name, values in scores.items():
                 np.atleast_2d(out[name])[:, tile] = np.where(known, values, np.nan)
@@ -110,22 +106,20 @@ class Score(ApplyModel):
         What a wrong mean costs is shared among the bands in proportion to those parts' sizes.
         """
         assert self.band_of is not None
-        members = placed(self.band_of[:, None] == np.arange(self.bands), float)
-        parts = (
-            (against @ resident(self.image)[:, :-1].T * np.nan_to_num(coef)) @ members
-        ).swapaxes(1, 2)
+        members = self.band_of[:, None] == np.arange(self.bands)
+        parts = ((against @ self.image[:, :-1].T * np.nan_to_num(coef)) @ members).swapaxes(1, 2)
         sizes = np.abs(parts) + ~parts.any(axis=1, keepdims=True)
         rest = explained[:, None] - parts.sum(axis=1, keepdims=True)
         return parts + rest * sizes / sizes.sum(axis=1, keepdims=True)
 
     def _bases(self, dtype: str) -> tuple[Array, Array]:
-        return placed(self.nuisance_basis, dtype), placed(self.basis, dtype)
+        return self.nuisance_basis.astype(dtype, copy=False), self.basis.astype(dtype, copy=False)
 
     def _along_mean(self, targets: Array, mean: Array) -> Array:
         if not len(self.nuisance_basis) or not self.mean_probe.any():
-            return float(self.mean_probe.sum()) * mean
+            return self.mean_probe.sum() * mean
         with np.errstate(invalid="ignore"):
-            return resident(self.mean_probe) @ targets + 0 * mean
+            return self.mean_probe @ targets + 0 * mean
 
     @property
     def cost(self) -> Cost:

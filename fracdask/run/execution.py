@@ -14,14 +14,6 @@ import numpy as np
 import xarray as xr
 
 from fracdask.engine.executor import Executor, Totals
-from fracdask.engine.gpu import (
-    FACTORING_SCALE,
-    LANES,
-    Card,
-    GpuPlan,
-    enough_gpu_memory,
-    smallest_card,
-)
 from fracdask.engine.graph import GraphRunner
 from fracdask.engine.memory_sink import MemorySink
 from fracdask.engine.overlap import patiently
@@ -32,7 +24,6 @@ from fracdask.engine.tasks import NonFiniteTargetError
 from fracdask.engine.workers import check_memory, connected, parse_memory, resources_of, runner_for
 from fracdask.errors import FracdaskWarning, InputError, PassingError, ResourceError, StoreError
 from fracdask.files.location import Location
-from fracdask.numerics.device import using_gpu
 from fracdask.numerics.factor.workers import factoring_with
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import OUTCOMES, Status, attributes_of
@@ -80,7 +71,6 @@ class Execution:
     def __init__(self, job: Job, run: RunOptions, client: Any, only_plan: bool) -> None:
         self.job, self.run, self.client, self.only_plan = job, run, client, only_plan
         self.resources = resources_of(client, parse_memory(run.memory))
-        self.card = self._card() if run.device == "cuda" else None
         self.out = None if run.out is None else Location(run.out, run.storage_options)
         self.store = None
         self.inputs = Inputs.of(job.locations, job.graphs)
@@ -96,13 +86,6 @@ class Execution:
         self.plan = self._plan_or_stage() if run.compute else self._plan()
         if run.compute:
             self._check_space()
-
-    def _card(self) -> Card:
-        if lacking := self.job.lacks_gpu_path:
-            raise InputError(f'There is no GPU path for {lacking}. Use device="cpu".')
-        if self.client is None:  # more would only hold more blocks
-            self.resources = self.resources._replace(threads=min(self.resources.threads, LANES + 1))
-        return smallest_card(self.client)
 
     def _build(self) -> Operation:
         job, samples, is_summed = self.job, self.job.samples, isinstance(self.route, Summed)
@@ -122,11 +105,8 @@ class Execution:
     def _factoring(self, samples: Samples) -> Iterator[int]:
         """Within the budget, and with the job's workers. It gives the bytes that this takes."""
         footprint, design = self.job.footprint(samples), samples.problem.matrix.nbytes
-        scale = FACTORING_SCALE if self.card else 0
-        mapper = mapper_for(self.client, self.resources, design, self.only_plan, scale)
-        budget = self.budget.spent_on(footprint, len(samples.splits))
-        here = using_gpu(0 if self.client else scale)  # a cluster's driver may have no GPU
-        with budget, factoring_with(mapper), here, enough_gpu_memory():
+        mapper = mapper_for(self.client, self.resources, design, self.only_plan)
+        with self.budget.spent_on(footprint, len(samples.splits)), factoring_with(mapper):
             yield sum(footprint)
 
     @property
@@ -187,13 +167,8 @@ class Execution:
             remote_store=self.out is not None and not self.out.is_local,
             held_bytes=self.budget.held + self._design_copies + (route.held if route else 0),
         )
-        gpu = self.card and GpuPlan.of(self.card, demand)
-        if gpu:
-            demand = demand._replace(cost=gpu.left_to_host(demand.cost))
         width = store.resumed.block_width if store and store.resumed else None
         plan = replace(make_plan(demand, self.resources, width), folds=self.operation.folds_made)
-        if gpu:
-            plan = replace(plan, gpu=str(gpu), gpu_tile=gpu.tile)
         constants = sum(_bytes_of(values) for _, values in self.operation.constants().values())
         written = plan.bytes_written + constants if store else 0
         plan = replace(plan, result_bytes=plan.result_bytes + constants, bytes_written=written)

@@ -9,30 +9,25 @@ from typing import Any
 from fracdask.engine.plan import Resources, usable
 from fracdask.engine.protocols import Report, Shipped, same
 from fracdask.engine.workers import runner_for
-from fracdask.numerics.device import using_gpu
 from fracdask.numerics.factor.workers import Mapper, map_here
 
 
 @dataclass(frozen=True)
 class _Calls:
     call: Callable[[Any], Any]
-    gpu_scale: int
     arguments: Sequence[Any] = ()  # on a worker, each comes with its item
 
     def process(self, items: Iterator[int], shipped: Shipped, stop: Event) -> Iterator[Report]:
-        call = using_gpu(self.gpu_scale)(self.call)
-        return (Report(item, outputs=call(shipped[item][0])) for item in items)
+        return (Report(item, outputs=self.call(shipped[item][0])) for item in items)
 
     def shipment(self, item: int) -> Mapping[int, Any]:
         return {0: self.arguments[item]}
 
     def for_workers(self) -> Callable[[], "_Calls"]:
-        return partial(same, _Calls(self.call, self.gpu_scale))
+        return partial(same, _Calls(self.call))
 
 
-def mapper_for(
-    client: Any, resources: Resources, design_bytes: int, only_plan: bool, gpu_scale: int
-) -> Mapper:
+def mapper_for(client: Any, resources: Resources, design_bytes: int, only_plan: bool) -> Mapper:
     if only_plan:
         return _first_for_all
     if client is None:
@@ -47,7 +42,7 @@ def mapper_for(
             return map_here(call, items, each)
         reports: list[Report] = []
         runner = runner_for(client, resources.threads)
-        runner.run(_Calls(call, gpu_scale, items), range(len(items)), reports.append)
+        runner.run(_Calls(call, items), range(len(items)), reports.append)
         return [report.outputs for report in sorted(reports, key=lambda report: report.block)]
 
     return on_cluster

@@ -86,14 +86,6 @@ class Job:
         return digest(__version__, dict(self.attrs), labels, dict(self.coords["target"].attrs))
 
     @property
-    def lacks_gpu_path(self) -> str | None:
-        if self.attrs.get("operation") not in ("fit", "fit_cv", "predict", "score"):
-            return self.attrs.get("operation", "this job")
-        if self.attrs.get("penalty") == "lasso":
-            return "the lasso"
-        return 'missing="drop"' if self.attrs.get("missing") == "drop" else None
-
-    @property
     def refuses_non_finite(self) -> bool:
         return self.attrs.get("missing") == "raise"
 

@@ -48,10 +48,10 @@ def lazy_result(
     labels = dask.delayed(job.coords["target"].values) if job.refuses_non_finite else None
 
     shared = dask.delayed(operation, traverse=False)
-    results = _applied(shared, positions, arrays, labels, plan.gpu_tile)
+    results = _applied(shared, positions, arrays, labels)
     if operation.only_tallies:
         shared = dask.delayed(_second_pass)(shared, _tally(shared, results))
-        results = _applied(shared, positions, arrays, labels, plan.gpu_tile)
+        results = _applied(shared, positions, arrays, labels)
 
     result = frame.copy()
     for variable in operation.variables:
@@ -94,25 +94,21 @@ def _warn_of(absent_chunks: int) -> None:
 
 
 def _applied(
-    operation: Any, positions: da.Array, arrays: Sequence[da.Array], labels: Any, gpu_tile: int
+    operation: Any, positions: da.Array, arrays: Sequence[da.Array], labels: Any
 ) -> da.Array:
-    arguments = [operation, None, labels, None, gpu_tile, None, positions, "t"]
+    arguments = [operation, None, labels, None, positions, "t"]
     for number, array in enumerate(arrays):
         axes = (f"rows {number}", "t", f"columns {number}")
         arguments += [array, ("t",) if array.ndim == 1 else axes[: array.ndim]]
     return da.blockwise(_apply, "t", *arguments, concatenate=True, meta=OPAQUE)
 
 
-def _apply(
-    operation: Operation, labels: Any, gpu_tile: int, positions: Array, *inputs: Array
-) -> dict[str, Any]:
+def _apply(operation: Operation, labels: Any, positions: Array, *inputs: Array) -> dict[str, Any]:
     out = empty_outputs(operation, len(positions))
     refuse = None if labels is None else int(positions[0])
     try:
         with one_blas_thread():
-            return out | {
-                TALLY: apply_to_block(operation, inputs, out, Workspace(), refuse, gpu_tile)
-            }
+            return out | {TALLY: apply_to_block(operation, inputs, out, Workspace(), refuse)}
     except NonFiniteTargetError as error:
         raise non_finite_target(labels[error.args[0]]) from None
 

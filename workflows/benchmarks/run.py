@@ -21,8 +21,8 @@ SUITES = [
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or SUITES
-    if not set(chosen) <= {*SUITES, "gpu"}:
-        sys.exit(f"The suites are {', '.join(SUITES)} and, only if it is named, gpu.")
+    if not set(chosen) <= set(SUITES):
+        sys.exit(f"The suites are: {', '.join(SUITES)}")
     print_machine()
     for suite in chosen:
         import_module(suite).run()

@@ -6,14 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from fracdask.numerics.arrays import Array, Workspace, dots, select_rows
+from fracdask.numerics.arrays import Array, Workspace, select_rows
 from fracdask.numerics.centre import Centred
 from fracdask.numerics.cv.folds import Moments
 from fracdask.numerics.cv.scores import Candidates, FoldScores, Scored, Validation, Validator
-from fracdask.numerics.device import (
-    at_once,
-    resident,
-)
 from fracdask.numerics.factor.pieces import spans
 from fracdask.numerics.kernel import Cost, Kernel, Projected
 from fracdask.numerics.ridge.nodes import Nodes
@@ -57,12 +53,12 @@ class AtNodes(Validation):
     def cost(self, kernel: Kernel, candidates: int) -> Cost:
         nodes = max(len(fold.operators) for fold in self.folds) + 2
         rows = max(len(fold.rows) for fold in self.folds) * (nodes if self.gives_errors else 1)
-        in_hand = self.targets_at_once * (rows + nodes * max(len(fold.mean) for fold in self.folds))
+        at_once = self.targets_at_once * (rows + nodes * max(len(fold.mean) for fold in self.folds))
         values = len(self.folds) * nodes**2
         values += (4 * nodes + FoldScores.values(len(self.folds), self.scoring)) * candidates
         return Cost(
             shared_bytes=sum(f.operators.nbytes + f.to_actual.nbytes for f in self.folds),
-            thread_bytes=8 * (in_hand + max(fold.operators[0].size for fold in self.folds)),
+            thread_bytes=8 * (at_once + max(fold.operators[0].size for fold in self.folds)),
             work_bytes=values * kernel.itemsize,
             flops=2.0 * sum(fold.operators.size + fold.to_actual.size for fold in self.folds),
         )
@@ -86,7 +82,7 @@ class _Validator:
             error = moments.error(spread, offset)
             if scoring == "correlation":
                 floor = np.abs(weights).sum(axis=2).T ** 2 * centred.total * NO_PREDICTION**2
-                moments.variance[...] *= moments.variance >= floor + 1e-12 * moments.mean**2
+                moments.variance[moments.variance < floor + 1e-12 * moments.mean**2] = 0
                 scores.add(fold.weight, error, spread, moments)
             else:
                 scores.add(fold.weight, error, spread)
@@ -100,7 +96,7 @@ class _Validator:
             work(f"products {k}", (count, size, size), dtype) for k, size in enumerate(sizes)
         ]
         offsets = work("offsets", (len(sizes), count), dtype)
-        for some in spans(count, at_once(validation.targets_at_once)):
+        for some in spans(count, validation.targets_at_once):
             targets, coordinates = values[:, some], projected.coordinates[:, some]
             sources = validation.sources(self.kernel, targets, coordinates, work.of("sources"))
             for k, fold in enumerate(validation.folds):
@@ -115,15 +111,13 @@ class _Validator:
         count, dtype = len(fold.operators), targets.dtype
         stack = work("stack", (count + 2, targets.shape[1], len(fold.mean)), dtype)
         predictions, actual = stack[:count], stack[count]
-        np.matmul(select_rows(targets, fold.held_out, work).T, resident(fold.to_actual), out=actual)
+        np.matmul(select_rows(targets, fold.held_out, work).T, fold.to_actual, out=actual)
         own = select_rows(sources, fold.rows, work).transpose(1, 2, 0)
-        for node, operator in enumerate(
-            resident(fold.operators)
-        ):  # so that only one is widened at a time
+        for node, operator in enumerate(fold.operators):  # so that only one is widened at a time
             np.matmul(own[node % len(own)], operator, out=predictions[node])
             if self.validation.gives_errors:
                 np.subtract(actual, predictions[node], out=predictions[node])
-        stack[-1] = resident(fold.mean)
+        stack[-1] = fold.mean
         offset = actual @ stack[-1, 0]
         actual -= offset[:, None] * stack[-1]
         by_target = stack.swapaxes(0, 1)
@@ -136,5 +130,5 @@ def _moments(products: Array, weights: Array, work: Workspace) -> Moments:
     mixed = work("mixed", (targets, candidates, count + 2), weights.dtype)
     np.matmul(weights, products[:, :count], out=mixed)
     covariance, mean = mixed[..., count].T.copy(), mixed[..., count + 1].T.copy()
-    squares = dots(mixed[..., :count], weights, "tck,tck->tc").T.copy()
+    squares = np.einsum("tck,tck->tc", mixed[..., :count], weights).T.copy()
     return Moments(squares - mean**2, covariance, mean)

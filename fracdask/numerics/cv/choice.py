@@ -4,10 +4,6 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array, compiled
 from fracdask.numerics.cv.scores import Scores
-from fracdask.numerics.device import (
-    run,
-    xp,
-)
 
 TIE = 1e-9
 # In standard errors: correlations this near differ by chance, and errors this far apart do not.
@@ -20,15 +16,15 @@ def best_candidates(scores: Scores, strengths: Array, one_se: bool) -> Array:
     count = len(strengths)
     mean, se = scores.mean[:count], scores.se[:count]
     if scores.by_error is None:
-        return run(choose, mean, se, strengths, one_se)
+        return choose(mean, se, strengths, one_se)
     # Correlation cannot see the coefficients' size, so the error settles what it leaves open.
-    targets, (errors, errors_se) = xp().arange(mean.shape[1]), scores.by_error[:2]
+    targets, (errors, errors_se) = np.arange(mean.shape[1]), scores.by_error[:2]
     best = mean.argmax(axis=0), targets
     chance = np.nan_to_num(se[best], nan=ONE_SPLIT_SE)
 
     def least_error(slack: Array | float) -> Array:
         alike = np.where(mean >= mean[best] - slack - TIE, errors[:count], -np.inf)
-        return run(choose, alike, errors_se[:count], strengths, one_se)
+        return choose(alike, errors_se[:count], strengths, one_se)
 
     if one_se:
         return least_error(chance)

@@ -8,9 +8,6 @@ from fracdask.numerics.arrays import Array, Workspace, in_type, select_rows
 from fracdask.numerics.centre import Centred, remove
 from fracdask.numerics.cv.folds import Evidence, Fold
 from fracdask.numerics.cv.scores import Candidates, FoldScores, Scored, Validation, Validator
-from fracdask.numerics.device import (
-    placed,
-)
 from fracdask.numerics.kernel import Cost, Kernel, Projected
 
 
@@ -49,15 +46,14 @@ class _Validator:
         self.kernel, self.scoring = kernel, validation.scoring
         # A fold that is kept in float32 is widened only while it is used.
         self.folds = [
-            in_type(fold, min(fold.projector.dtype, np.dtype(kernel.dtype)))
+            fold if fold.projector.dtype == np.float32 else in_type(fold, kernel.dtype)
             for fold in validation.folds
         ]
         summed = {k: fold.rows for k, fold in enumerate(self.folds) if fold.from_sums}
         self.uses_sums, self.is_partition = bool(summed), False
         if summed:
-            basis = kernel.factors.whole_basis().astype(kernel.dtype)
-            self.basis = placed(basis)
-            self.left_out_bases = {k: placed(basis[:, rows]) for k, rows in summed.items()}
+            self.basis = kernel.factors.whole_basis().astype(kernel.dtype)
+            self.left_out_bases = {k: self.basis[:, rows] for k, rows in summed.items()}
             rank, samples = self.basis.shape
             left_out = np.sort(np.concatenate(list(summed.values())))
             is_small = len(summed) == len(self.folds) and len(summed) * rank <= 4 * samples

@@ -13,12 +13,6 @@ from fracdask.numerics.arrays import Array, Workspace, column_lengths, compiled,
 from fracdask.numerics.centre import Centred, remove
 from fracdask.numerics.cv.folds import EXTRAPOLATION_LIMIT
 from fracdask.numerics.cv.scores import Candidates, Scored, Scores, Validation, Validator
-from fracdask.numerics.device import (
-    at_once,
-    placed,
-    run,
-    xp,
-)
 from fracdask.numerics.factor.factors import Factors
 from fracdask.numerics.kernel import Cost, Kernel
 from fracdask.numerics.ridge.expansion import Expansion
@@ -87,7 +81,7 @@ def _is_extrapolated(factors: Factors) -> Array:
 class _Residuals:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.free = kernel, kernel.factors.unpenalised
-        self.eigenvalues = placed(1 / kernel.factors.rates[self.free :], kernel.dtype)
+        self.eigenvalues = (1 / kernel.factors.rates[self.free :]).astype(kernel.dtype)
         self.samples = kernel.factors.samples
         self.all_samples = len(kernel.root_weights)
 
@@ -105,8 +99,8 @@ class _Generalised(_Residuals):
         error, freedom = work("gcv", (2, *alphas.shape), alphas.dtype)
         squares = squares[self.free :]
         none = np.zeros_like(squares)
-        run(quadratic_sums, self.eigenvalues, squares, none, inverse, error)
-        run(quadratic_sums, self.eigenvalues, none, none + 1, inverse, freedom)
+        quadratic_sums(self.eigenvalues, squares, none, inverse, error)
+        quadratic_sums(self.eigenvalues, none, none + 1, inverse, freedom)
         left = np.maximum(spare + freedom.astype(float), 1e-150) / self.samples
         pooled = (outside + error) / left**2
         mean = -pooled / self.all_samples
@@ -119,12 +113,11 @@ class _LeaveOneOut(_Residuals):
         super().__init__(kernel)
         factors, dtype = kernel.factors, kernel.dtype
         left, basis = slack(factors), factors.basis[self.free :]
-        saturated = left == 0
+        self.saturated = left == 0
         # A sample that the unpenalised parts absorb cannot be predicted, and counts as no error.
-        absorbed = saturated & (column_lengths(basis) < SATURATED**0.5)
+        absorbed = self.saturated & (column_lengths(basis) < SATURATED**0.5)
         absorbed |= _is_extrapolated(factors)
-        self.saturated = placed(saturated)
-        self.slack = placed(np.where(absorbed, np.inf, left), dtype)
+        self.slack = np.where(absorbed, np.inf, left).astype(dtype)
         eigenvalues = 1 / factors.rates[self.free :]
         self.parts = []
         for first in range(0, len(left), ROWS_AT_ONCE):
@@ -143,18 +136,18 @@ class _LeaveOneOut(_Residuals):
         outside[self.saturated] = 0
         inputs = (projected.coordinates[self.free :], self.inverse(alphas), outside, work)
 
-        squares, fourths = xp().zeros((2, *alphas.shape))
+        squares, fourths = np.zeros((2, *alphas.shape))
         for _, some, errors in self._errors(*inputs):
-            run(_add_powers, errors, some.start, squares, fourths)
+            _add_powers(errors, some.start, squares, fourths)
         mean = -squares / self.all_samples
         variance = np.maximum(fourths - squares**2 / self.samples, 0) / (self.samples - 1)
         se = np.sqrt(variance * self.samples) / self.all_samples
 
         def by_sample(weights: Array) -> Array:
-            sums = xp().zeros((self.all_samples, len(alphas)))
+            sums = np.zeros((self.all_samples, len(alphas)))
             for rows, some, errors in self._errors(*inputs):
                 sums[rows] -= (weights[some] @ errors**2).T
-            return sums[placed(self.kernel.root_weights > 0)] * (self.samples / self.all_samples)
+            return sums[self.kernel.root_weights > 0] * (self.samples / self.all_samples)
 
         return Scored(projected, alphas, Scores(mean, se, squares, by_sample))
 
@@ -162,15 +155,18 @@ class _LeaveOneOut(_Residuals):
         self, coordinates: Array, inverse: Array, outside: Array, work: Workspace
     ) -> Iterator[tuple[slice, slice, Array]]:
         """Leave-one-out errors (candidate, target, sample), in pieces that fit the cache."""
-        for first in range(0, inverse.shape[1], at_once(TARGETS_AT_ONCE)):
-            some = slice(first, first + at_once(TARGETS_AT_ONCE))
-            z, at = coordinates[:, some].copy(), inverse[:, some].copy()
+        for first in range(0, inverse.shape[1], TARGETS_AT_ONCE):
+            some = slice(first, first + TARGETS_AT_ONCE)
+            z, at = (
+                np.ascontiguousarray(coordinates[:, some]),
+                np.ascontiguousarray(inverse[:, some]),
+            )
             for rows, residual, freedom in self.parts:
-                base = outside[rows, some].T.copy()
+                base = np.ascontiguousarray(outside[rows, some].T)
                 errors, divisors = work("loo", (2, len(at), *base.shape), z.dtype)
                 residual(z, at, errors, work)
-                freedom(xp().ones((len(freedom.rates), len(base)), z.dtype), at, divisors, work)
-                run(_divide, errors, base, divisors, self.slack[rows])
+                freedom(np.ones((len(freedom.rates), len(base)), z.dtype), at, divisors, work)
+                _divide(errors, base, divisors, self.slack[rows])
                 yield rows, some, errors
 
 

@@ -9,9 +9,6 @@ import numpy as np
 from fracdask.numerics.arrays import Array, Workspace, compiled, ratio
 from fracdask.numerics.centre import Centred
 from fracdask.numerics.cv.folds import Moments
-from fracdask.numerics.device import (
-    run,
-)
 from fracdask.numerics.kernel import Cost, Kernel, Projected
 
 MSE = "neg_mean_squared_error"
@@ -110,7 +107,7 @@ class FoldScores:
     def _over_folds(self, criterion: int) -> Scores:
         scores = self.scores[criterion]
         mean, se = self.work(f"mean and se {criterion}", (2, *self.pooled.shape), np.float64)
-        run(mean_and_se, scores, mean, se)
+        mean_and_se(scores, mean, se)
         return Scores(mean, se, self.pooled, lambda weights: scores @ weights)
 
 

@@ -5,10 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import Array, column_lengths
-from fracdask.numerics.device import (
-    on_host,
-    placed,
-)
 from fracdask.numerics.factor.gram import (
     GRAM_CONDITION_LIMIT,
     is_above_rounding,
@@ -20,8 +16,6 @@ from fracdask.numerics.factor.positive import inverse_root
 
 # Past this ratio of column lengths an ordinary SVD blurs the small singular values.
 GRADING_LIMIT = 1e5
-# Below this, the host's cores are the faster at an eigendecomposition.
-GPU_RANK = 700
 
 
 class Decomposition(NamedTuple):
@@ -56,9 +50,7 @@ def _through_gram(
     """None unless its own result shows it to be accurate."""
     tall = matrix.shape[0] >= matrix.shape[1]
     half = matrix if tall else matrix.T
-    half = placed(half) if min(half.shape) >= GPU_RANK else half
-    found = spectrum_of(half.T @ half, lambda vectors: half.T @ (half @ vectors))
-    values, kept, null = map(on_host, found)
+    values, kept, null = spectrum_of(half.T @ half, lambda vectors: half.T @ (half @ vectors))
     if not is_above_rounding(values, sizes, lengths, cutoff):
         return None
     if null.size:

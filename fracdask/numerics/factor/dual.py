@@ -5,9 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace
-from fracdask.numerics.device import (
-    resident,
-)
 from fracdask.numerics.factor.pieces import ALL, column_spans, part_of
 
 
@@ -28,17 +25,14 @@ class DualMap:
     def product(self, dual: Array, out: Array, work: Workspace) -> None:
         """Fill the penalised columns of `out` (r, p) from weights (r, n) of the rows."""
         as_it_is = self.is_centred and self.matrix.dtype == dual.dtype
-        matrix = resident(self.matrix)
-        for span in column_spans(matrix):
-            piece = part_of(matrix, ALL, span)
+        for span in column_spans(self.matrix):
+            piece = part_of(self.matrix, ALL, span)
             if not as_it_is:
                 centred = work("design", piece.shape, dual.dtype)
-                piece = np.subtract(
-                    piece, resident(self.means)[span], out=centred, casting="same_kind"
-                )
+                piece = np.subtract(piece, self.means[span], out=centred, casting="same_kind")
             np.matmul(dual, piece, out=out[:, span], casting="same_kind")
             if (self.gains[span] != 1).any():
-                out[:, span] *= resident(self.gains)[span].astype(out.dtype)
+                out[:, span] *= self.gains[span].astype(out.dtype)
 
     def columns(self, dual_basis: Array, span: slice) -> Array:
         """Some columns of the map itself."""

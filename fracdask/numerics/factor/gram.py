@@ -6,9 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.device import (
-    on_host,
-)
 
 # The Gram matrix loses eps × this ratio of its eigenvalues: about 1e-10.
 GRAM_CONDITION_LIMIT = 1e6
@@ -35,9 +32,7 @@ def spectrum_of(gram: Array, times_gram: Callable[[Array], Array]) -> Spectrum:
         _refine(eigenvalues, vectors, weak, times_gram)
     dropped = int((eigenvalues[:weak] < largest / REFINED_LIMIT).sum())
     kept = vectors[:, dropped:][:, ::-1].copy()
-    return Spectrum(
-        np.sqrt(on_host(eigenvalues)[dropped:][::-1]), kept, vectors[:, :dropped].copy()
-    )
+    return Spectrum(np.sqrt(eigenvalues[dropped:][::-1]), kept, vectors[:, :dropped].copy())
 
 
 def _refine(

@@ -3,9 +3,6 @@
 import numpy as np
 
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.device import (
-    at_once,
-)
 from fracdask.numerics.factor.pieces import spans
 
 SMALLEST_SPLIT, PANEL = 64, 192
@@ -19,23 +16,21 @@ def inverse_root(matrix: Array) -> Array:
     first, second = slice(size // 2), slice(size // 2, None)
     root = np.zeros_like(matrix, order="C")
     upper = root[..., first, first] = inverse_root(matrix[..., first, first])
-    below = matrix[..., second, first] @ upper.swapaxes(-1, -2)
-    lower = root[..., second, second] = inverse_root(
-        matrix[..., second, second] - below @ below.swapaxes(-1, -2)
-    )
+    below = matrix[..., second, first] @ upper.mT
+    lower = root[..., second, second] = inverse_root(matrix[..., second, second] - below @ below.mT)
     root[..., second, first] = -lower @ (below @ upper)
     return root
 
 
 def positive_inverse(matrix: Array) -> Array:
     root = inverse_root(matrix)
-    return root.swapaxes(-1, -2) @ root
+    return root.mT @ root
 
 
 def solve_in_place(stacked: Array) -> Array:
     """`stacked` is a positive definite A over some rows B. Those become B A⁻¹, and are returned."""
     size, roots = stacked.shape[1], []
-    panels = spans(size, min(at_once(PANEL), 1024))
+    panels = spans(size, PANEL)
     for panel in panels:  # Cholesky's factor, whose steps also divide the rows by its transpose
         below, done = stacked[panel.start :], slice(panel.start)
         rest = below[:, panel] - below[:, done] @ stacked[panel, done].T

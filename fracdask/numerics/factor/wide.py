@@ -9,11 +9,6 @@ import numpy as np
 
 from fracdask.numerics.arrays import EPS64, Array, column_lengths
 from fracdask.numerics.blas import map_on_cores
-from fracdask.numerics.device import (
-    gpu_scale,
-    on_host,
-    placed,
-)
 from fracdask.numerics.factor.confounds import (
     Confounds,
     Unpenalised,
@@ -22,15 +17,13 @@ from fracdask.numerics.factor.confounds import (
 )
 from fracdask.numerics.factor.dual import DualMap
 from fracdask.numerics.factor.gram import is_above_rounding, is_rounding, spectrum_of
-from fracdask.numerics.factor.pieces import column_spans, spans
+from fracdask.numerics.factor.pieces import column_spans
 from fracdask.numerics.factor.problem import Problem
 
 # A smaller design is factored whole.
 VERY_WIDE_VALUES = 2**22
 # With more samples than this, preparing a piece costs little beside its product.
 SIDE_BY_SIDE_SAMPLES, LANES = 2048, 2
-# A GPU makes the product the lesser part.
-GPU_LANES = 8
 # A column may be multiplied uncentred if that is no more than this many times as long.
 NEARLY_CENTRED = 2
 
@@ -71,8 +64,6 @@ class WideDesign:
 
     def __init__(self, problem: Problem, rows: Array | slice = slice(None)) -> None:
         self.problem, self.rows, self.spans = problem, rows, column_spans(problem.matrix)
-        if gpu_scale() and len(self.spans) < GPU_LANES:
-            self.spans = spans(problem.matrix.shape[1], -(-problem.matrix.shape[1] // GPU_LANES))
         self.free_columns = np.flatnonzero(problem.penalty_weights == 0)
         own = problem.columns(self.free_columns).subset(rows)
         self.free_confounds, self.nuisance_basis, remainder, lengths = remove_confounds(own)
@@ -98,7 +89,6 @@ class WideDesign:
     def total(self, term: Callable[[slice, Piece], tuple[Array, ...]]) -> tuple[Array, ...]:
         """The sums over all pieces of some arrays."""
         lanes = LANES if len(self.roots) <= SIDE_BY_SIDE_SAMPLES else 1
-        lanes = GPU_LANES if gpu_scale() else lanes
         shares = [self.spans[lane::lanes] for lane in range(min(lanes, len(self.spans)))]
         first, *others = map_on_cores(partial(self._lane, term), shares)
         for other in others:
@@ -106,10 +96,10 @@ class WideDesign:
         return first
 
     def _lane(
-        self, term: Callable[[slice, Piece], tuple[Array, ...]], share: list[slice]
+        self, term: Callable[[slice, Piece], tuple[Array, ...]], spans: list[slice]
     ) -> tuple[Array, ...]:
-        totals = term(share[0], self.piece(share[0]))
-        for span in share[1:]:
+        totals = term(spans[0], self.piece(spans[0]))
+        for span in spans[1:]:
             _add(totals, term(span, self.piece(span)))
         return totals
 
@@ -123,8 +113,7 @@ class WideDesign:
             means[span], loadings[:, span] = confounds.matrix_means, confounds.loadings
             inverse[span], sizes[span], lengths[span] = piece[-3:]
             others = np.vstack([confounds.matrix_means, piece.free_loadings]) * inverse[span]
-            own = placed(values if with_kernel else values[:0])
-            return own @ own.T, values @ others.T
+            return values @ values.T if with_kernel else np.zeros(0), values @ others.T
 
         kernel, others = self.total(term)
         confounds = replace(self.free_confounds, matrix_means=means, loadings=loadings)
@@ -140,21 +129,14 @@ class WideDesign:
         room = np.count_nonzero(self.roots) - len(self.removed)
         if len(values) > room or not is_above_rounding(values, sizes, lengths, cutoff):
             return None
-        if len(values) < room and not is_rounding(
-            self._along(on_host(null)), values, lengths, cutoff
-        ):
+        if len(values) < room and not is_rounding(self._along(null), values, lengths, cutoff):
             return None
         # The rows that it will mix still have their means and their nuisance.
-        removed = placed(self.removed)
-        vectors -= removed.T @ (removed @ vectors)
-        return values, on_host(vectors).T
+        vectors -= self.removed.T @ (self.removed @ vectors)
+        return values, vectors.T
 
     def _times_kernel(self, vectors: Array) -> Array:
-        def product(_: slice, piece: Piece) -> tuple[Array]:
-            values = placed(piece.values)
-            return (values @ (values.T @ vectors),)
-
-        return self.total(product)[0]
+        return self.total(lambda _, piece: (piece.values @ (piece.values.T @ vectors),))[0]
 
     def _along(self, vectors: Array) -> Array:
         def squares(_: slice, piece: Piece) -> tuple[Array]:

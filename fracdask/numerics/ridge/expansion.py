@@ -4,12 +4,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fracdask.numerics.arrays import Array, Workspace, compiled, for_blas
-from fracdask.numerics.device import (
-    at_once,
-    placed,
-    resident,
-    run,
-)
 from fracdask.numerics.ridge.dual_image import DualImage
 from fracdask.numerics.ridge.filters import gains_by_target, shrink
 from fracdask.numerics.ridge.skeleton import skeleton
@@ -27,7 +21,7 @@ class Expansion:
     def __init__(
         self, rates: Array, image: Array | DualImage, count: int, dtype: DTypeLike
     ) -> None:
-        self.rates = placed(rates.astype(dtype))
+        self.rates = rates.astype(dtype)
         self.image = image if isinstance(image, DualImage) else for_blas(image, dtype)
         rank = len(rates)
         affordable = int(count * rank / (rank + MIXING_COST * count + 1))
@@ -38,20 +32,20 @@ class Expansion:
         rank, targets = coordinates.shape
         dtype = coordinates.dtype
         if self.skeleton is None:
-            group = max(1, at_once(CACHED_BYTES) // max(coordinates.nbytes, 1))
+            group = max(1, CACHED_BYTES // max(coordinates.nbytes, 1))
             for first in range(0, len(alphas), group):
                 levels = alphas[first : first + group]
                 shrunk = work("shrunk", (len(levels), rank, targets), dtype)
-                run(shrink, self.rates, coordinates, levels, shrunk)
+                shrink(self.rates, coordinates, levels, shrunk)
                 self._product(shrunk.transpose(0, 2, 1), out[first : first + group], work)
             return
-        nodes, weights = map(resident, self.skeleton)
+        nodes, weights = self.skeleton
         weighted = work("shrunk", (targets, len(nodes), rank), dtype)
-        run(_split_by_node, coordinates, weights, weighted)
+        _split_by_node(coordinates, weights, weighted)
         parts = work("parts", (1, targets * len(nodes), out.shape[2]), dtype)
         self._product(weighted.reshape(1, -1, rank), parts, work)
         gains = work("gains", (targets, len(alphas), len(nodes)), dtype)
-        run(gains_by_target, nodes, alphas, gains)
+        gains_by_target(nodes, alphas, gains)
         np.matmul(gains, parts.reshape(targets, len(nodes), -1), out=out.transpose(1, 0, 2))
 
     def _product(self, rows: Array, out: Array, work: Workspace) -> None:
@@ -79,4 +73,4 @@ def in_kernel_units(eigenvalues: Array, alphas: Array, dtype: DTypeLike) -> tupl
     finite = eigenvalues[np.isfinite(eigenvalues)]
     unit = finite.max() if len(finite) else 1.0
     with np.errstate(over="ignore"):
-        return unit / eigenvalues, (alphas.astype(np.float64) / unit).astype(dtype, order="C")
+        return unit / eigenvalues, np.array(alphas.astype(np.float64) / unit, dtype, order="C")

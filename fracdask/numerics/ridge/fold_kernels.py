@@ -9,11 +9,6 @@ import numpy as np
 from fracdask.numerics.arrays import Array, Workspace, precision_of
 from fracdask.numerics.cv.at_nodes import AtNodes, NodeFold
 from fracdask.numerics.cv.folds import Split, Tested
-from fracdask.numerics.device import (
-    on_host,
-    placed,
-    xp,
-)
 from fracdask.numerics.factor.factors import Factors
 from fracdask.numerics.factor.positive import solve_in_place
 from fracdask.numerics.factor.problem import Problem
@@ -76,22 +71,21 @@ def _fold(
     def kernels(span: slice, piece: Piece) -> tuple[Array, Array]:
         tested = Tested.of(problem.piece(span), piece.confounds, test).remainder
         tested -= free_test.T @ piece.free_loadings
-        values = placed(piece.values)
-        return values @ values.T, placed(tested * piece.inverse_scales) @ values.T
+        return piece.values @ piece.values.T, (tested * piece.inverse_scales) @ piece.values.T
 
     kernel, across = design.total(kernels)
     largest = float(np.linalg.norm(kernel)) / alpha_unit or 1.0  # no less than its eigenvalue
     # Rounded, so that most folds have the same nodes.
     lowest = 2 ** -np.ceil(np.log2(largest))
     nodes = Nodes.over(lowest, highest, tolerance, bool(len(design.free_columns)))
-    operators = xp().empty((len(nodes.alphas), *across.T.shape), dtype)
-    operators[...] = placed(design.free.basis.T @ free_test)
+    operators = np.empty((len(nodes.alphas), *across.T.shape), dtype)
+    operators[...] = design.free.basis.T @ free_test
     work, size = Workspace(), len(kernel)
     for alpha, operator in zip(nodes.alphas[: len(nodes.poles)], operators, strict=False):
         is_benign = precision_of(dtype) * (1 + largest / alpha) < 3 * tolerance
         stacked = work("stacked", (size + len(across), size), dtype if is_benign else "float64")
         np.divide(kernel, alpha_unit, out=stacked[:size], casting="same_kind")
         np.divide(across, alpha_unit, out=stacked[size:], casting="same_kind")
-        stacked.reshape(-1)[: size**2 : size + 1] += float(alpha)
+        stacked.reshape(-1)[: size**2 : size + 1] += alpha
         operator += solve_in_place(stacked).T
-    return held.as_fold(nodes, train, on_host(operators))
+    return held.as_fold(nodes, train, operators)

@@ -8,9 +8,6 @@ import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, column_lengths, compiled, in_type
 from fracdask.numerics.cv.folds import Evidence, Fold, Moments, Split, Tested
-from fracdask.numerics.device import (
-    run,
-)
 from fracdask.numerics.factor.factors import FLOAT32_CONDITION_LIMIT, Factors, factor
 from fracdask.numerics.factor.memory import fold_values
 from fracdask.numerics.factor.problem import Problem, Rows
@@ -55,8 +52,8 @@ class RidgeFold(Fold):
         z, none = evidence.z, np.zeros_like(evidence.z)
         variance, covariance, mean = work("moments", (3, *alphas.shape), z.dtype)
         self._squares(z, none, 0 * evidence.offset, alphas, variance, work)
-        run(quadratic_sums, self.rates, none, evidence.agreement * z, alphas, covariance)
-        run(quadratic_sums, self.rates, none, self.basis_means[:, None] * z, alphas, mean)
+        quadratic_sums(self.rates, none, evidence.agreement * z, alphas, covariance)
+        quadratic_sums(self.rates, none, self.basis_means[:, None] * z, alphas, mean)
         return Moments(variance, covariance, mean)
 
     def errors(self, evidence: Evidence, alphas: Array, work: Workspace) -> Array:
@@ -75,10 +72,10 @@ class RidgeFold(Fold):
     ) -> None:
         """The prediction's squared length, less twice its product with the test rows."""
         square, linear = work("square", z.shape, z.dtype), work.product("linear", self.cross, z)
-        run(_terms, z, self.diagonal, agreement, self.basis_means, offset, square, linear)
-        run(quadratic_sums, self.rates, square, linear, alphas, out)
+        _terms(z, self.diagonal, agreement, self.basis_means, offset, square, linear)
+        quadratic_sums(self.rates, square, linear, alphas, out)
         if len(self.pair_products):
-            run(_add_pairs, self.rates, self.pairs, self.pair_products, z, alphas, out)
+            _add_pairs(self.rates, self.pairs, self.pair_products, z, alphas, out)
 
 
 def ridge_folds(

@@ -3,10 +3,6 @@
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, compiled
-from fracdask.numerics.device import (
-    run,
-    xp,
-)
 from fracdask.numerics.ridge.filters import quadratic_sums
 
 # By item size: the relative step whose cubic remainder is negligible, and the noise of a length.
@@ -18,8 +14,8 @@ MAX_STEPS = 200
 def length_shares(rates: Array, coordinates: Array, work: Workspace) -> tuple[Array, Array]:
     """Each component's share (m, t) of the squared least-squares length, and that square (t,)."""
     shares = work("shares", coordinates.shape, coordinates.dtype)
-    squared_length = xp().zeros(coordinates.shape[1])
-    run(share_length, rates, coordinates, shares, squared_length)
+    squared_length = np.zeros(coordinates.shape[1])
+    share_length(rates, coordinates, shares, squared_length)
     return shares, squared_length
 
 
@@ -31,8 +27,7 @@ def alphas_for(
     step, noise = (shares.dtype.type(limit) for limit in TOLERANCES[shares.itemsize])
     order = np.argsort(-fractions)
     stretch = np.ones(shares.shape[1]) if stretch is None else stretch
-    run(
-        find_alphas,
+    find_alphas(
         fractions.astype(shares.dtype),
         stretch.astype(shares.dtype),
         order,
@@ -56,7 +51,7 @@ def alphas_for_each(fractions: Array, rates: Array, shares: Array, work: Workspa
 def fractions_at(alphas: Array, rates: Array, shares: Array) -> Array:
     """The fractions (f, t) that the alphas reach. A target of no length gets 0."""
     squares = np.empty_like(alphas)
-    run(quadratic_sums, rates, shares, np.zeros_like(shares), alphas, squares)
+    quadratic_sums(rates, shares, np.zeros_like(shares), alphas, squares)
     return np.where((alphas == 0) & (squares > 0), 1, np.sqrt(np.minimum(squares, 1)))
 
 

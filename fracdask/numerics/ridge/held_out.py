@@ -7,9 +7,6 @@ import numpy as np
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.cv.at_nodes import NodeFold
 from fracdask.numerics.cv.folds import Split, Tested
-from fracdask.numerics.device import (
-    placed,
-)
 from fracdask.numerics.factor.confounds import remove_confounds
 from fracdask.numerics.factor.factors import Factors
 from fracdask.numerics.factor.problem import Problem
@@ -35,7 +32,7 @@ class HeldOut(NamedTuple):
 
     def on_test_rows(self, operators: Array) -> Array:
         """(…, g, g) to (…, g, test), without what training cannot estimate."""
-        return _on_test_rows(operators, placed(self.position), placed(self.tested.unknown))
+        return _on_test_rows(operators, self.position, self.tested.unknown)
 
     def as_fold(self, nodes: Nodes, rows: Array, operators: Array) -> NodeFold:
         to_actual, tested = self.to_actual.astype(operators.dtype), self.tested
@@ -72,9 +69,9 @@ class Outside(NamedTuple):
     def block(self, rows: Array, penalised: Array) -> Array:
         """Their projector among some rows, at which the penalised basis is `penalised`."""
         if self.basis is not None:
-            return placed(self.basis[:, rows].T @ self.basis[:, rows])
+            return self.basis[:, rows].T @ self.basis[:, rows]
         removed = self.removed[:, rows]
-        return placed(np.eye(len(rows)) - removed.T @ removed) - penalised.T @ penalised
+        return np.eye(len(rows)) - removed.T @ removed - penalised.T @ penalised
 
 
 def held_out(problem: Problem, factors: Factors, outside: Outside, split: Split) -> HeldOut | None:

@@ -12,11 +12,6 @@ from fracdask.numerics.arrays import Array, Workspace, for_blas
 from fracdask.numerics.centre import Centred
 from fracdask.numerics.cv.folds import Split
 from fracdask.numerics.cv.scores import Validation
-from fracdask.numerics.device import (
-    gpu_scale,
-    placed,
-    run,
-)
 from fracdask.numerics.factor.dual import DualMap
 from fracdask.numerics.factor.factors import FLOAT32_CONDITION_LIMIT, Factors
 from fracdask.numerics.factor.memory import Footprint, design_footprint
@@ -119,7 +114,7 @@ class RidgeKernel(Kernel):
     def rotate(self, targets: Any, work: Workspace) -> Projected:
         """By a way that never forms the centred targets, if one applies."""
         intercept, nuisance = self.factors.confounds.intercept, len(self.nuisance_basis)
-        if self.factors.unpenalised or gpu_scale():
+        if self.factors.unpenalised:
             return super().rotate(targets, work)
         if hasattr(targets, "nnz"):
             if targets.nnz <= SPARSE_DENSITY * math.prod(targets.shape):
@@ -157,7 +152,7 @@ class RidgeKernel(Kernel):
 
     def path(self, projected: Projected) -> Array:
         weakest = PATH_ENDS[0] / self.factors.largest_rate
-        return placed(np.geomspace(weakest, PATH_ENDS[1], self.path_length)[:, None])
+        return np.geomspace(weakest, PATH_ENDS[1], self.path_length)[:, None]
 
     def coefficients(
         self, projected: Projected, alphas: Array, out: Array, work: Workspace
@@ -180,13 +175,13 @@ class RidgeKernel(Kernel):
 
     @cached_property
     def _offsets(self) -> Array:
-        return placed(self.factors.at_means.astype(self.dtype))
+        return self.factors.at_means.astype(self.dtype)
 
     def summarise(self, projected: Projected, alphas: Array, work: Workspace) -> Summary:
         """The intercept is in float64."""
         centred = projected.centred
         sums = work("summary", (3, *alphas.shape), self.dtype)
-        run(summarise, self.rates, projected.coordinates, self._offsets, alphas, sums)
+        summarise(self.rates, projected.coordinates, self._offsets, alphas, sums)
         r2, df, at_mean = sums
         r2 /= np.where(centred.total > centred.rounding, centred.total, np.inf).astype(self.dtype)
         np.minimum(r2, 1, out=r2)

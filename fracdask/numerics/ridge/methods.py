@@ -10,9 +10,6 @@ from fracdask.numerics.blas import map_on_cores
 from fracdask.numerics.cv.folds import Split
 from fracdask.numerics.cv.k_fold import KFold
 from fracdask.numerics.cv.scores import Validation
-from fracdask.numerics.device import (
-    using_gpu,
-)
 from fracdask.numerics.factor.factors import Factors
 from fracdask.numerics.factor.memory import Footprint, folds_footprint, require_spare
 from fracdask.numerics.factor.problem import Problem
@@ -125,8 +122,7 @@ def _at_nodes(
     outside, tolerance = Outside.of(factors), TOLERANCES[workload.dtype]
     if not problem.intercept:
         tolerance /= UNCENTRED
-    with using_gpu(0):  # many small steps
-        found = map_on_cores(partial(held_out, problem, factors, outside), splits)
+    found = map_on_cores(partial(held_out, problem, factors, outside), splits)
     held = [fold for fold in found if fold is not None]
     if len(held) < len(splits):
         return None

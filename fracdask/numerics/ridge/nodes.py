@@ -5,9 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace, compiled
-from fracdask.numerics.device import (
-    run,
-)
 from fracdask.numerics.ridge.skeleton import zolotarev
 
 
@@ -34,7 +31,7 @@ class Nodes:
     def weights(self, alphas: Array, work: Workspace) -> Array:
         """(t, candidate, node) for alphas (candidate, t)."""
         weights = work("node weights", (len(self.alphas), *alphas.shape), alphas.dtype)
-        run(_barycentric, 1 / self.alphas, self.poles, self.residues, alphas, weights)
+        _barycentric(1 / self.alphas, self.poles, self.residues, alphas, weights)
         out = work("weights by target", weights.T.shape, alphas.dtype)
         np.copyto(out, weights.T)
         return out

@@ -9,19 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from fracdask.numerics.arrays import EPS64, Array, Workspace, precision_of
+from fracdask.numerics.arrays import EPS64, Array, Workspace, in_type, precision_of
 from fracdask.numerics.blas import map_on_cores
 from fracdask.numerics.centre import remove
 from fracdask.numerics.cv.at_nodes import AtNodes, NodeFold
-from fracdask.numerics.device import (
-    at_once,
-    on_host,
-    placed,
-    resident,
-    xp,
-)
 from fracdask.numerics.factor.factors import Factors
-from fracdask.numerics.factor.pieces import spans
 from fracdask.numerics.factor.positive import positive_inverse
 from fracdask.numerics.kernel import Cost, Kernel
 from fracdask.numerics.ridge.held_out import HeldOut, Outside
@@ -48,13 +40,14 @@ class OneFactoring(AtNodes):
     targets_at_once = 240
 
     def sources(self, kernel: Kernel, targets: Array, coordinates: Array, work: Workspace) -> Array:
-        residuals = residuals_at_nodes(self.stretches, kernel.basis, coordinates, work)
+        stretches = tuple(in_type(stretch, targets.dtype) for stretch in self.stretches)
+        residuals = residuals_at_nodes(stretches, kernel.basis, coordinates, work)
         if self.spare_basis is None:
             outside = work("outside", targets.shape, targets.dtype)
             remove(targets, kernel.basis.T, coordinates, outside, work)
             residuals += outside[:, None]
         elif len(self.spare_basis):
-            basis = resident(self.spare_basis, targets.dtype)
+            basis = self.spare_basis.astype(targets.dtype)
             residuals += work.product("outside", basis.T, basis @ targets)[:, None]
         return residuals
 
@@ -108,17 +101,16 @@ def _fold(
     dtype: str,
     held: HeldOut,
 ) -> NodeFold:
-    basis, unseen = resident(factors.basis)[:, placed(held.rows)], placed(held.unseen)
+    basis = factors.basis[:, held.rows]
     blocks = block_at_nodes(stretches, basis)
-    blocks += outside.block(held.rows, basis[factors.unpenalised :])
-    operators = xp().empty((len(blocks), *held.to_actual.shape), dtype)
-    for some in spans(len(blocks), at_once(1)):
-        own = blocks[some]
+    spare, unseen = outside.block(held.rows, basis[factors.unpenalised :]), held.unseen
+    operators = np.empty((len(blocks), *held.to_actual.shape), dtype)
+    for block, operator in zip(blocks, operators, strict=True):
+        block += spare
         if unseen.size:  # any weight serves, since these directions are projected out
-            sizes = own.diagonal(axis1=1, axis2=2).mean(axis=1)
-            own += (sizes + (sizes == 0))[:, None, None] * (unseen @ unseen.T)
-        operators[some] = held.on_test_rows(positive_inverse(own))
-    return held.as_fold(nodes, held.rows, on_host(operators))
+            block += (block.diagonal().mean() or 1) * unseen @ unseen.T
+        operator[...] = held.on_test_rows(positive_inverse(block))
+    return held.as_fold(nodes, held.rows, operators)
 
 
 def _residual_sizes(factors: Factors, outside: Outside, nodes: Nodes) -> Array:

@@ -10,12 +10,6 @@ from typing import Self
 import numpy as np
 
 from fracdask.numerics.arrays import Array, Workspace
-from fracdask.numerics.device import (
-    at_once,
-    placed,
-    resident,
-    xp,
-)
 from fracdask.numerics.factor.pieces import spans
 
 # Mixing one partial product costs as much as this many components in it, for each node.
@@ -76,8 +70,8 @@ def block_at_nodes(stretches: tuple[Stretch, ...], basis: Array) -> Array:
     slightly different penalty, and nothing is magnified.
     """
     size, mix = basis.shape[1], _whole_mix(stretches)
-    blocks, work = xp().empty((size, len(mix), size)), Workspace()
-    for columns in spans(size, at_once(BLOCK_COLUMNS)):  # each from the diagonal down
+    blocks, work = np.empty((size, len(mix), size), like=basis), Workspace()
+    for columns in spans(size, BLOCK_COLUMNS):  # each from the diagonal down
         below, own = slice(columns.start, None), basis[:, columns]
         part = residuals_at_nodes(stretches, basis[:, below], own, work)
         blocks[below, :, columns], blocks[columns, :, below] = part, part.swapaxes(0, 2)
@@ -92,19 +86,17 @@ def residuals_at_nodes(
     stretches: tuple[Stretch, ...], basis: Array, coordinates: Array, work: Workspace
 ) -> Array:
     """(n, K, t), of the part of the targets that lies along the basis."""
-    mix, dtype = placed(_whole_mix(stretches), coordinates.dtype), coordinates.dtype
+    mix, dtype = _whole_mix(stretches), coordinates.dtype
     (nodes, count), samples, targets = mix.shape, basis.shape[1], coordinates.shape[1]
     filtered = []
     for number, stretch in enumerate(stretches):
         out = work(f"filtered {number}", (*stretch.filters.T.shape, targets), dtype)
         own = coordinates[stretch.first : stretch.stop, None]
         filtered.append(
-            np.multiply(resident(stretch.filters, dtype).T[..., None], own, out=out).reshape(
-                len(out), -1
-            )
+            np.multiply(stretch.filters.T[..., None], own, out=out).reshape(len(out), -1)
         )
     residuals = work("residuals", (samples, nodes, targets), dtype)
-    for rows in spans(samples, at_once(PARTS_BYTES) // (count * targets * dtype.itemsize)):
+    for rows in spans(samples, PARTS_BYTES // (count * targets * dtype.itemsize)):
         parts, done = work("parts", (rows.stop - rows.start, count * targets), dtype), 0
         for stretch, own in zip(stretches, filtered, strict=True):
             left = basis[stretch.first : stretch.stop, rows].T

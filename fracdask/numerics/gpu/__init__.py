@@ -1,1 +1,0 @@
-"""All that differs on a GPU: copies to and from it, and the fused loops. It needs CuPy."""
