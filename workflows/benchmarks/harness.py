@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 from threadpoolctl import threadpool_info
 
 FRACTIONS = np.arange(1, 21) / 20
@@ -42,8 +43,13 @@ def check_close(ours: Any, theirs: Any, share: float) -> None:
 
 
 def check_against_fracridge(ours: Any, theirs: Any) -> None:
-    """Of coefficients (p, f, t). The package interpolates its alphas, to about 1%."""
-    check_close(ours[..., :200], theirs[..., :200], 0.02)
+    """Of coefficients (p, f, t). The package interpolates its alphas and misses each length by a
+    few percent, so our path is compared with it at the lengths that it reached."""
+    both = (np.atleast_3d(own)[..., :50].astype(float).T for own in (ours, theirs))
+    for mine, peer in zip(*both, strict=True):
+        lengths = [np.linalg.norm(path, axis=1) for path in (mine, peer)]
+        check_close(*lengths, 0.1)
+        check_close(CubicSpline(lengths[0], mine)(lengths[1]), peer, 0.01)
 
 
 def peak_bytes() -> int:

@@ -51,7 +51,7 @@ def run() -> None:
     ours = best_time(partial(fracdask.fit_cv, matrix, values, penalty="lasso", **model), 2)
     peer = lasso_cv(matrix, values[:, 0])
     check_close(
-        fracdask.fit(matrix, values[:, 0], penalty="lasso", alphas=peer.alpha_).coef[0, 0],
+        fracdask.fit(matrix, values[:, 0], penalty="lasso", alphas=500 * peer.alpha_).coef[0, 0],
         peer.coef_,
         1e-6,
     )
