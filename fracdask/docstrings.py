@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, TypeVar
 
-from fracdask.options import Options, RunOptions
+from fracdask.options import DesignOptions, Options, RunOptions
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,6 +20,7 @@ INPUTS = {
 HELP = INPUTS | {
     own.name: own.metadata["help"] for group in Options.__subclasses__() for own in fields(group)
 }
+DESIGN_HELP = HELP | {own.name: own.metadata["help"] for own in fields(DesignOptions)}
 SETUP = """>>> import numpy as np
 >>> import fracdask
 >>> rng = np.random.default_rng(0)
@@ -43,22 +44,26 @@ def documented(function: Function) -> Function:
             )
         function.__signature__ = signature.replace(parameters=list(parameters.values()))  # type: ignore[attr-defined]
     if function.__doc__:  # not under python -OO
-        text = _with_parameters(inspect.cleandoc(function.__doc__), parameters)
+        help = DESIGN_HELP if function.__qualname__.startswith("Design") else HELP
+        text = _with_parameters(inspect.cleandoc(function.__doc__), parameters, help)
         function.__doc__ = text.replace(EXAMPLES, EXAMPLES + SETUP)
     return function
 
 
-def _with_parameters(text: str, parameters: dict[str, inspect.Parameter]) -> str:
+def _with_parameters(
+    text: str, parameters: dict[str, inspect.Parameter], help: dict[str, str]
+) -> str:
     before, *sections = re.split(r"(?m)^(?=\w[\w ]*\n-{4,}\n)", text)
     written = sections.pop(0).removeprefix(PARAMETERS) if PARAMETERS in text else ""
     own = {
         entry.split()[0].lstrip("*"): entry for entry in re.findall(r"\S.*\n(?: .*\n)*", written)
     }
-    entries = [own.get(name) or _entry(p) for name, p in parameters.items() if name in own | HELP]
+    described = [p for name, p in parameters.items() if name in own | help]
+    entries = [own.get(p.name) or _entry(p, help[p.name]) for p in described]
     return "".join([before, PARAMETERS, *entries, "\n", *sections])
 
 
-def _entry(parameter: inspect.Parameter) -> str:
+def _entry(parameter: inspect.Parameter, help: str) -> str:
     default = "" if parameter.default is parameter.empty else f", default {parameter.default!r}"
-    text = textwrap.fill(HELP[parameter.name], 92, initial_indent="    ", subsequent_indent="    ")
+    text = textwrap.fill(help, 92, initial_indent="    ", subsequent_indent="    ")
     return f"{parameter.name} : {parameter.annotation}{default}\n{text}\n"

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, dataclass_transform, get_args, get_origin
 
 from fracdask.errors import InputError, a_few
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 Penalty = Literal["ridge", "lasso"]
 Keep = Literal["coef", "compact", "scores"]
 Missing = Literal["flag", "drop", "raise"]
+DesignMissing = Literal["raise", "drop"]
+Join = Literal["exact", "inner"]
+Transform = Literal["log1p", "log_cpm"]
 Scoring = Literal["neg_mean_squared_error", "r2", "correlation"]
 Select = Literal["best", "1se"]
 SampleId = str | Sequence[str] | bool | None
@@ -39,10 +42,24 @@ class Place(str):
         def beside_job_file(text: str, info: Any) -> str:
             if "://" in text or not info.context:
                 return text
-            return os.path.join(info.context["folder"], os.path.expanduser(text))
+            return cls.found_from(info.context["folder"], text)
 
         text = core_schema.str_schema(min_length=1)
         return core_schema.with_info_after_validator_function(beside_job_file, text)
+
+    @classmethod
+    def found_from(cls, folder: str, text: str) -> str:
+        return os.path.join(folder, os.path.expanduser(text))
+
+
+class Column(Place):
+    """A file, or a column of the formula's table."""
+
+    @classmethod
+    def found_from(cls, folder: str, text: str) -> str:
+        path = super().found_from(folder, text)
+        is_file = set(text) & set("/:*") or os.path.isfile(path) or os.path.isfile(text)
+        return path if is_file else text
 
 
 class Whole(int):
@@ -57,14 +74,22 @@ class Whole(int):
 
 # How job files spell what Python gives as arrays.
 _Numbers = float | list[float]
-_Labels = Place | list[int | str]
+_Labels = Column | list[int | str]
 _Names = Literal[False] | str | list[str]
 _Weights = dict[str | int, float]
 
 
-def option(default: Any, written: Any, help: str, flag: str = "") -> Any:
-    """`written` is its type in a job file, or None if only Python has it."""
-    return field(default=default, metadata={"written": written, "help": help, "flag": flag})
+def option(default: Any, written: Any, help: str, flag: str = "", alias: str = "") -> Any:
+    """`written` is its type in a job file, or None if only Python has it.
+
+    A command knows it by its `alias`, if another option has the same name.
+    """
+    metadata = {"written": written, "help": help, "flag": flag, "alias": alias}
+    return field(default=default, metadata=metadata)
+
+
+def in_a_command(own: Field[Any]) -> str:
+    return own.metadata["alias"] or own.name
 
 
 @dataclass_transform(kw_only_default=True)
@@ -78,7 +103,7 @@ class Options:
             value, written = getattr(self, own.name), own.metadata["written"]
             if written is bool and own.default is not None:
                 checked_flag(value, own.name)
-            if get_origin(written) is Literal:
+            if get_origin(written) is Literal and (value, own.default) != (None, None):
                 checked_choice(value, own.name, *get_args(written))
 
     def attributes(self) -> dict[str, str | int]:
@@ -107,11 +132,17 @@ def checked_choice(value: object, name: str, *choices: str) -> str:
 class DesignOptions(Options):
     intercept: bool = option(True, bool, "Fit an unpenalised offset.")
     standardize: bool = option(False, bool, "Penalise in units of each column's deviation.")
-    nuisance: Table | None = option(
-        None, Place, "Columns (sample, k) to project out of the design and every target."
+    nuisance: Table | Sequence[Table] | None = option(
+        None,
+        Place | list[Place | list[Place]],
+        "Columns (sample, k) to project out of the design and every target. It may be several "
+        "tables, and a list or pattern of shorter ones has one for each run.",
     )
     sample_weight: Table | None = option(
-        None, Place | list[float], "A weight for each sample, or FILE:COLUMN. 0 leaves it out."
+        None,
+        Column | list[float],
+        "A weight for each sample, FILE:COLUMN, or a column of the formula's table. 0 leaves the "
+        "sample out.",
     )
     penalty_weights: ArrayLike | Mapping[Any, float] | None = option(
         None,
@@ -131,7 +162,16 @@ class DesignOptions(Options):
         "default it is found by its values. False pairs rows by position.",
     )
     runs: Table | None = option(
-        None, _Labels, "A run label for each sample, or FILE:COLUMN. Folds keep runs whole."
+        None,
+        _Labels,
+        "A run label for each sample, FILE:COLUMN, or a column of the formula's table. Folds keep "
+        "runs whole.",
+    )
+    missing: DesignMissing = option(
+        "raise",
+        DesignMissing,
+        "For a sample that lacks a covariate, nuisance value or weight: raise, or leave it out.",
+        alias="design_missing",
     )
 
 
@@ -146,6 +186,11 @@ class FormulaOptions(Options):
         False,
         bool | dict[str, list[str]],
         "Make each term a band with its own penalty, or list the terms of each band by its name.",
+    )
+    where: Mapping[str, Any] | None = option(
+        None,
+        dict[str, str | int | float | bool | list[str | int | float | bool]],
+        "Use only the samples with this value, or one of these values, in each of these columns.",
     )
 
 
@@ -170,6 +215,20 @@ class TargetOptions(Options):
         None,
         "Standardise each target within each run: a run label for each sample, or True for the "
         "design's `runs` or else the items of the list.",
+    )
+    transform: Transform | None = option(
+        None,
+        Transform,
+        "For counts: log(1 + value), or log2(1 + 1e6 × value / its sample's total).",
+    )
+    skip: int = option(0, int, "Leave out this many samples at the start of each run.")
+
+
+class JoinOptions(Options):
+    join: Join = option(
+        "exact",
+        Join,
+        'Need the same samples on both sides or, with "inner", use those that both have.',
     )
 
 
@@ -209,7 +268,10 @@ class CvOptions(Options):
         "group or each run is held out once, and otherwise five folds are.",
     )
     groups: Table | None = option(
-        None, _Labels, "A label for each sample, or FILE:COLUMN. No fold splits a group."
+        None,
+        _Labels,
+        "A label for each sample, FILE:COLUMN, or a column of the formula's table. No fold splits "
+        "a group.",
     )
     shuffle_seed: int | None = option(
         None, int, "Shuffle the samples, or the groups, into the folds with this seed."
@@ -278,10 +340,10 @@ class RunOptions(Options):
 # The sections of a job file.
 DESIGN = (DesignOptions, FormulaOptions, SeriesOptions)
 TARGETS = (TargetOptions, ZScoreOptions)
-MODEL = (ModelOptions, CvOptions, SplitOptions)
+MODEL = (ModelOptions, CvOptions, SplitOptions, JoinOptions)
 CONTRAST = (ContrastOptions, SensitivityOptions, DirectionOptions, InfluenceOptions)
 # Of a design's options, a model that is already fitted can use only these.
-FOR_PREDICT = ("sample_id", "runs", "lags")
+FOR_PREDICT = ("sample_id", "runs", "lags", "missing", "where")
 FOR_SCORE = (*FOR_PREDICT, "intercept", "nuisance", "sample_weight", "drift")
 
 

@@ -39,13 +39,14 @@ class ContrastStudy(Study):
         design: DesignLike,
         targets: TargetsLike,
         held: ContrastOptions,
+        join: str,
         storage_options: StorageOptions,
     ) -> None:
         if (held.fraction is None) == (held.alpha is None):
             raise InputError("Give either `fraction` or `alpha`: the one that is held fixed.")
         self.dim = "alpha" if held.fraction is None else "fraction"
         levels, model = Levels(self.dim, np.ones(1)), ModelOptions()
-        super().__init__(design, targets, levels, model, storage_options)
+        super().__init__(design, targets, levels, model, join, storage_options)
         level = getattr(held, self.dim)
         if isinstance(level, str | os.PathLike):
             level = open_result(level, storage_options=storage_options)

@@ -21,6 +21,8 @@ from fracdask.numerics.arrays import Array
 from fracdask.operations.sensitivity import Directional
 from fracdask.options import (
     ContrastOptions,
+    Join,
+    JoinOptions,
     RunKeywords,
 )
 from fracdask.run.execution import run_job
@@ -39,6 +41,7 @@ def directional_derivative(
     alpha: ByTarget | None = None,
     d_design: Table | None = None,
     d_targets: TargetsLike | None = None,
+    join: Join = JoinOptions.join,
     **run: Unpack[RunKeywords],
 ) -> xr.Dataset:
     """Differentiate one coefficient or contrast along a change in the design and the targets.
@@ -57,7 +60,7 @@ def directional_derivative(
     if d_design is None and d_targets is None:
         raise InputError("Give a direction: `d_design`, `d_targets` or both.")
     held = ContrastOptions(of=of, fraction=fraction, alpha=alpha)
-    study = ContrastStudy(design, targets, held, run.get("storage_options"))
+    study = ContrastStudy(design, targets, held, join, run.get("storage_options"))
     direction = None if d_design is None else _design_direction(study, d_design)
 
     def build(_: Samples) -> Directional:
@@ -68,7 +71,10 @@ def directional_derivative(
     if d_targets is not None:
         opened = open_targets(d_targets, storage_options=run.get("storage_options"))
         own = labelled(study.aligned.coords, {})["target"]
-        change = match_targets(own, opened.align(study.rows()), "the targets")
+        rows = study.rows()
+        change = match_targets(own, opened.align(rows, join), "the targets")
+        if change.samples != study.design.shape[0]:
+            raise InputError("d_targets lacks some of the samples in use. Give it all of them.")
         parts, locations = [*job.model_parts, change], [*job.locations, *opened.locations]
         job = replace(job, model_parts=parts, locations=locations, named=False)
     return run_job(job, **run)
@@ -76,7 +82,8 @@ def directional_derivative(
 
 def _design_direction(study: ContrastStudy, d_design: Table) -> Array:
     given = study.rows().matrix(d_design, "d_design")
-    values, samples = checked_matrix(given.values, "d_design", None)[0], study.design.shape[0]
+    values = checked_matrix(study.design.rows.in_use(given.values), "d_design", None)[0]
+    samples = study.design.shape[0]
     names = study.names if as_labels(given.columns) is None else given.columns
     if names is None or values.shape != (samples, len(names)):
         raise InputError(

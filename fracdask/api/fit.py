@@ -14,7 +14,7 @@ from fracdask.design.design import DesignLike
 from fracdask.docstrings import documented
 from fracdask.operations.fit import Fit
 from fracdask.operations.levels import checked_levels
-from fracdask.options import Keep, Missing, ModelOptions, Penalty, RunKeywords
+from fracdask.options import Join, JoinOptions, Keep, Missing, ModelOptions, Penalty, RunKeywords
 from fracdask.run.execution import run_job
 from fracdask.targets.open import TargetsLike
 
@@ -30,6 +30,7 @@ def fit(
     keep: Keep = ModelOptions.keep,
     missing: Missing = ModelOptions.missing,
     band_weights: BandWeights | None = None,
+    join: Join = JoinOptions.join,
     **run: Unpack[RunKeywords],
 ) -> xr.Dataset:
     """Fit every target at each fraction of its least-squares length.
@@ -53,7 +54,7 @@ def fit(
     """
     model = ModelOptions(penalty=penalty, keep=keep, missing=missing)
     levels = checked_levels(fractions, alphas)
-    study = Study(design, targets, levels, model, run.get("storage_options"))
+    study = Study(design, targets, levels, model, join, run.get("storage_options"))
     if study.design.bands is not None or band_weights is not None:
         return run_job(BandedStudy(study).fit_job(band_weights), **run)
     return run_job(study.job("fit", lambda rows: Fit(**study.fields(rows.problem))), **run)

@@ -11,7 +11,7 @@ from fracdask.aliases import BandWeights, Folds, Table
 from fracdask.api.bands import BandedStudy
 from fracdask.api.study import Study
 from fracdask.design.design import DesignLike
-from fracdask.design.splits import checked_splits
+from fracdask.design.splits import among_rows_in_use, checked_splits
 from fracdask.digests import digest
 from fracdask.docstrings import documented
 from fracdask.errors import InputError
@@ -19,6 +19,8 @@ from fracdask.operations.cross_validate import CrossValidate
 from fracdask.operations.levels import checked_levels
 from fracdask.options import (
     CvOptions,
+    Join,
+    JoinOptions,
     Keep,
     Missing,
     ModelOptions,
@@ -49,6 +51,7 @@ def fit_cv(
     scoring: Scoring = CvOptions.scoring,
     select: Select = CvOptions.select,
     per_target: bool = CvOptions.per_target,
+    join: Join = JoinOptions.join,
     **run: Unpack[RunKeywords],
 ) -> xr.Dataset:
     """Choose each target's fraction by cross-validation, and refit on all samples.
@@ -76,10 +79,15 @@ def fit_cv(
     model = ModelOptions(penalty=penalty, keep=keep, missing=missing)
     choice = CvOptions(scoring=scoring, select=select, per_target=per_target)
     levels = checked_levels(fractions, alphas, per_target)
-    study = Study(design, targets, levels, model, run.get("storage_options"), groups)
+    study = Study(design, targets, levels, model, join, run.get("storage_options"), groups)
     problem = study.design.problem
     method, splits, folds = checked_splits(
-        cv, study.groups, problem, scoring, study.runs, shuffle_seed
+        among_rows_in_use(cv, study.design.rows),
+        study.groups,
+        problem,
+        scoring,
+        study.runs,
+        shuffle_seed,
     )
     _check_method(method, len(splits), penalty, select)
     whole_path = per_target and fractions is None and alphas is None

@@ -201,13 +201,15 @@ def _without_keys(design: Design, result: xr.Dataset) -> Design:
 
 
 def sample_coordinates(design: Design) -> dict[str, Coordinate]:
-    labels, main = design.samples, design.rows.labels.main
-    index = pd.RangeIndex(design.shape[0]) if labels is None else labels
+    rows, labels, main = design.rows, design.samples, design.rows.labels.main
+    index = rows.in_use(pd.RangeIndex(rows.labels.size)) if labels is None else labels
     levels = {} if main is None else levels_of(main.levels)
     return {
         "sample": Coordinate(("sample",), index),
         **{
-            f"sample_{coordinate_name(name)}": Coordinate(("sample",), flat_index(values))
+            f"sample_{coordinate_name(name)}": Coordinate(
+                ("sample",), rows.in_use(flat_index(values))
+            )
             for name, values in levels.items()
         },
     }

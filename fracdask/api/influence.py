@@ -16,6 +16,8 @@ from fracdask.operations.sensitivity import Influence
 from fracdask.options import (
     ContrastOptions,
     InfluenceOptions,
+    Join,
+    JoinOptions,
     RunKeywords,
 )
 from fracdask.run.execution import run_job
@@ -32,6 +34,7 @@ def influence(
     fraction: ByTarget | None = None,
     alpha: ByTarget | None = None,
     k: int = InfluenceOptions.k,
+    join: Join = JoinOptions.join,
     **run: Unpack[RunKeywords],
 ) -> xr.Dataset:
     """Find each target's `k` samples that change a contrast most when left out, at fixed alpha.
@@ -49,7 +52,7 @@ def influence(
     7
     """
     held = ContrastOptions(of=of, fraction=fraction, alpha=alpha)
-    study = ContrastStudy(design, targets, held, run.get("storage_options"))
+    study = ContrastStudy(design, targets, held, join, run.get("storage_options"))
     problem = study.design.problem
     if not isinstance(k, int | np.integer) or k < 1 or problem.samples < 2:
         raise InputError(

@@ -17,7 +17,7 @@ from fracdask.errors import InputError
 from fracdask.numerics.arrays import precision_of
 from fracdask.numerics.factor.memory import Footprint, design_footprint
 from fracdask.operations.score import Score, scoring_geometry
-from fracdask.options import RunKeywords
+from fracdask.options import Join, JoinOptions, RunKeywords
 from fracdask.run.execution import run_job
 from fracdask.run.job import Samples
 from fracdask.targets.align import Targets
@@ -32,6 +32,7 @@ def score(
     targets: TargetsLike,
     *,
     split: bool = False,
+    join: Join = JoinOptions.join,
     **run: Unpack[RunKeywords],
 ) -> xr.Dataset:
     """Score a fitted model on new samples, with their own design's nuisance and weights.
@@ -52,7 +53,9 @@ def score(
     model = FittedModel(result, design, run.get("storage_options"), split)
     opened = open_targets(targets, storage_options=run.get("storage_options"))
     opened = _prepared_as_fitted(opened, model)
-    aligned = opened.align(model.design.rows.copy())
+    rows = model.design.rows.for_join(join)
+    aligned = opened.align(rows, join)
+    model.design = model.design.with_rows(rows)
     _check_same_grid(model.result["target"].attrs, aligned.coords["target"].attrs)
     columns = match_targets(model.result["target"], aligned, "the result")
 
@@ -77,10 +80,17 @@ def score(
 
 
 def _prepared_as_fitted(targets: Targets, model: FittedModel) -> Targets:
-    """The coefficients of a z-scored fit say nothing of targets in their own units."""
+    """The coefficients of a transformed fit say nothing of targets in their own units."""
+    if (transform := model.result.attrs.get("transform", "none")) != "none":
+        if targets.transform not in (None, transform):
+            raise InputError(
+                f'The fit\'s targets had transform="{transform}", not "{targets.transform}". Leave '
+                "`transform` out, and give the raw counts."
+            )
+        targets = replace(targets, transform=transform)
     if not model.result.attrs.get("zscore_runs") or targets.zscore_runs is not None:
         return targets
-    runs = model.design.runs
+    runs = model.design.rows.known_runs
     if runs is None and not (targets.parts or targets.is_list):
         raise InputError(
             "The fit's targets were z-scored by run, so these must be too, but their runs are "

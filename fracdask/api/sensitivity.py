@@ -17,6 +17,8 @@ from fracdask.numerics.arrays import Array
 from fracdask.operations.sensitivity import Sensitivity
 from fracdask.options import (
     ContrastOptions,
+    Join,
+    JoinOptions,
     RunKeywords,
     SensitivityOptions,
 )
@@ -35,6 +37,7 @@ def sensitivity(
     alpha: ByTarget | None = None,
     wrt: str | Collection[str] = SensitivityOptions.wrt,
     columns: Sequence[str | int] | None = None,
+    join: Join = JoinOptions.join,
     **run: Unpack[RunKeywords],
 ) -> xr.Dataset:
     """Differentiate one coefficient or contrast by each value of the targets and the design.
@@ -56,7 +59,7 @@ def sensitivity(
     if columns is not None and "design" not in parts:
         raise InputError('`columns` has no effect with wrt="targets". Leave one of them out.')
     held = ContrastOptions(of=of, fraction=fraction, alpha=alpha)
-    study = ContrastStudy(design, targets, held, run.get("storage_options"))
+    study = ContrastStudy(design, targets, held, join, run.get("storage_options"))
     chosen = _chosen(study, columns) if "design" in parts else np.zeros(0, int)
 
     def build(_: Samples) -> Sensitivity:

@@ -53,6 +53,7 @@ class Study:
         targets: TargetsLike,
         levels: Levels,
         model: ModelOptions,
+        join: str,
         storage_options: StorageOptions,
         groups: Table | None = None,
     ) -> None:
@@ -68,15 +69,19 @@ class Study:
             )
         given = as_design(design)
         self.files = [*given.files, *files_among(groups)]
-        rows = given.rows.copy()
-        self.groups = rows.vector(groups, "groups", are_labels=True)
+        rows = given.rows.for_join(join)
+        groups = rows.vector(groups, "groups", are_labels=True)
         self.targets = open_targets(targets, storage_options=storage_options)
-        self.aligned = self.targets.align(rows)
+        self.aligned = self.targets.align(rows, join)
+        self.groups = rows.in_use(groups)
         self.design: Design = given.with_rows(rows)
 
     @property
     def runs(self) -> Array:
-        return self.aligned.run_of if self.design.runs is None else self.design.runs
+        if self.design.runs is not None:
+            return self.design.runs
+        by_run = self.aligned.zscore_runs
+        return self.design.rows.in_use(self.aligned.items) if by_run is None else by_run
 
     @property
     def workload(self) -> Workload:

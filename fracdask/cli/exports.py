@@ -6,7 +6,7 @@ from typing import Any
 
 import xarray as xr
 
-from fracdask.design.files import files_among
+from fracdask.design.files import as_runs, files_among
 from fracdask.errors import InputError
 from fracdask.files.location import Location
 from fracdask.output.export import check_export, export, refuse_input
@@ -40,5 +40,6 @@ class Exports:
 def _small_inputs(job: Any) -> list[Location]:
     design, model = job.design, job.model
     matrices = design.matrix.values() if isinstance(design.matrix, dict) else [design.matrix]
-    files = files_among(*matrices, design.nuisance, design.sample_weight, design.runs, model.groups)
+    tables = map(as_runs, (*matrices, design.nuisance))
+    files = files_among(*tables, design.sample_weight, design.runs, model.groups)
     return [Location(file) for file in files]

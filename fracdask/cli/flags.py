@@ -13,10 +13,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from typer import Option
 
 from fracdask.errors import InputError
-from fracdask.options import Place
+from fracdask.options import Column, Place, in_a_command
 
 # These are given once for each value, which may hold a comma.
-REPEATED = ("wrt", "columns")
+REPEATED = ("wrt", "columns", "nuisance")
 
 
 def flag(field: Field[Any], required: bool = False) -> inspect.Parameter:
@@ -33,7 +33,7 @@ def flag(field: Field[Any], required: bool = False) -> inspect.Parameter:
     annotation = Annotated[kind | None, Option(*names, help=help, show_default=False)]
     default = inspect.Parameter.empty if required else None
     return inspect.Parameter(
-        field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+        in_a_command(field), inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
     )
 
 
@@ -56,9 +56,10 @@ def parsed(text: Any, written: Any) -> Any:
         if number in kinds:
             with suppress(ValueError):
                 return number(text)
-    if list[float] in members and re.fullmatch(r"[\d.,eE+-]+", text) and Place not in kinds:
+    is_place = kinds & {Place, Column}
+    if list[float] in members and re.fullmatch(r"[\d.,eE+-]+", text) and not is_place:
         return text.split(",")
-    is_text = list not in kinds or kinds & {str, Place, Literal}
+    is_text = list not in kinds or is_place or kinds & {str, Literal}
     return text if is_text else text.split(",")
 
 

@@ -69,9 +69,10 @@ class ClusterSection(Section):
         return self
 
 
-DesignSection = _section("design", *options.DESIGN, matrix=Place | dict[str, Place])
+Files = Place | list[Place]
+DesignSection = _section("design", *options.DESIGN, matrix=Files | dict[str, Files])
 TargetsSection = _section(
-    "targets", *options.TARGETS, shared=("sample_id", "storage_options"), source=Place | list[Place]
+    "targets", *options.TARGETS, shared=("sample_id", "storage_options"), source=Files
 )
 ContrastSection = _section("sensitivity", *options.CONTRAST)
 ModelSection = _section(
@@ -125,6 +126,7 @@ def from_options(given: dict[str, Any]) -> Any:
     if "targets" in given:
         sections["targets"] = TargetsSection
     document = {name: keys_of(section) for name, section in sections.items()}
+    document["design"]["missing"] = given.get("design_missing")
     # One name is the design's, and the targets' key is then found by its values.
     ours, _, theirs = given.get("sample_id", "").partition("=")
     for section, names in (("design", ours), ("targets", theirs)):

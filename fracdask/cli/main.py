@@ -16,7 +16,7 @@ from typer import Argument, Option
 from fracdask import __version__, options
 from fracdask.cli.flags import design_files, flag, pairs, parsed
 from fracdask.errors import FracdaskError, InputError
-from fracdask.options import Options
+from fracdask.options import Options, in_a_command
 
 app = typer.Typer(
     add_completion=False,
@@ -56,8 +56,8 @@ def _job_command(
 
         given = {name: value for name, value in values.items() if value is not None}
         for own in chosen:
-            if own.name in given and own.name != "sample_id":
-                given[own.name] = parsed(given[own.name], own.metadata["written"])
+            if (name := in_a_command(own)) in given and name != "sample_id":
+                given[name] = parsed(given[name], own.metadata["written"])
         given["design"] = design_files(given["design"])
         given["export"] = dict(pairs(given.get("export", ())))
         print(run_job_file(from_options(given), given["dry_run"]))
@@ -106,6 +106,7 @@ _job_command(
     *options.TARGETS,
     options.ModelOptions,
     options.CvOptions,
+    options.JoinOptions,
 )
 _job_command(
     "predict",
@@ -120,6 +121,7 @@ _job_command(
     {"result": ResultPath, "design": DesignPath, "targets": TargetsPath},
     *options.TARGETS,
     options.SplitOptions,
+    options.JoinOptions,
     only=options.FOR_SCORE,
 )
 _job_command(
@@ -128,6 +130,7 @@ _job_command(
     {"design": DesignPath, "targets": TargetsPath},
     *options.TARGETS,
     *options.CONTRAST,
+    options.JoinOptions,
 )
 
 

@@ -14,9 +14,8 @@ from fracdask import options
 from fracdask.cli.exports import Exports
 from fracdask.cli.job_file import ClusterSection
 from fracdask.cli.summary import closing_summary
-from fracdask.design.bands import Bands
 from fracdask.design.design import Design
-from fracdask.design.runs import drift, lagged, run_codes
+from fracdask.design.runs import drift, run_codes
 from fracdask.engine.plan import Resources
 from fracdask.engine.threads import core_count
 from fracdask.engine.workers import SHARE_OF_LIMIT, machine_memory, parse_memory
@@ -34,7 +33,7 @@ def run_job_file(job: Any, only_plan: bool) -> str:
     _refuse_idle_options(job, operation)
     targets = _targets(job) if job.targets else None
     inputs = [own for own in (job.model.result, _design(job, targets), targets) if own is not None]
-    arguments |= job.run.given(options.RunOptions)
+    arguments |= job.model.given(options.JoinOptions) | job.run.given(options.RunOptions)
     exports = Exports(job, targets.locations if targets else ())
     if only_plan or job.run.cluster:
         # Mistakes are reported before any worker is started or queued.
@@ -75,25 +74,29 @@ def _operation(job: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
 
 def _refuse_idle_options(job: Any, operation: Callable[..., Any]) -> None:
     design, name = job.design, operation.__name__
-    given = design.given(*options.DESIGN) | job.model.given(*options.MODEL)
+    of_design, of_model = design.given(*options.DESIGN), job.model.given(*options.MODEL)
     if job.model.sensitivity is not None:
-        given |= job.model.sensitivity.given(*options.CONTRAST)
-    for_design = {"predict": options.FOR_PREDICT, "score": options.FOR_SCORE}
-    useful = set(signature(operation).parameters)
-    useful.update(for_design.get(name, design.given(*options.DESIGN)))
-    if job.model.result is not None and design.formula == _stored_formula(job):
+        of_model |= job.model.sensitivity.given(*options.CONTRAST)
+    useful = set({"predict": options.FOR_PREDICT, "score": options.FOR_SCORE}.get(name, of_design))
+    formula = design.formula if job.model.result is None else _stored_formula(job)
+    if design.formula == formula:
         useful.add("formula")
-    by_run = design.given(options.SeriesOptions) or (job.targets and job.targets.zscore)
-    if not by_run and name not in ("fit_cv", "score"):
+    in_targets = job.targets and (job.targets.zscore or job.targets.skip)
+    if not (design.given(options.SeriesOptions) or in_targets or name in ("fit_cv", "score")):
         useful.discard("runs")
-    if design.formula is None:
-        useful -= {"props", "bands"}
-    groups = (*options.DESIGN, *options.MODEL)
-    defaults = {own.name: own.default for group in groups for own in fields(group)}
-    if idle := [key for key in given if key not in useful and given[key] != defaults.get(key)]:
+    if formula is None:
+        useful -= {"props", "bands", "where"}
+    idle = _changed(of_design, options.DESIGN) - useful
+    idle |= _changed(of_model, options.MODEL) - set(signature(operation).parameters)
+    if idle:
         raise InputError(
-            f"In this job of `{name}`, {a_few(idle)} would have no effect. Leave it out."
+            f"In this job of `{name}`, {a_few(sorted(idle))} would have no effect. Leave it out."
         )
+
+
+def _changed(given: dict[str, Any], groups: Any) -> set[str]:
+    defaults = {own.name: own.default for group in groups for own in fields(group)}
+    return {key for key, value in given.items() if value != defaults.get(key)}
 
 
 def _stored_formula(job: Any) -> str | None:
@@ -132,19 +135,16 @@ def _design(job: Any, targets: Targets | None) -> Design:
     if not section.given(options.SeriesOptions):
         return design
     # The key is settled first, so that it is neither lagged nor lost.
-    rows = design.rows.copy()
-    items = np.zeros(design.shape[0], int) if targets is None else targets.align(rows).items
-    rows.runs = run_codes(items, design.shape[0]) if rows.runs is None else rows.runs
-    design = design.with_rows(rows)
+    join = job.model.join or options.JoinOptions.join
+    rows, size = design.rows.for_join(join), design.rows.labels.size
+    items = np.zeros(size, int) if targets is None else targets.align(rows, join).items
+    if rows.runs is None:
+        is_one_file = not items.any() and rows.evident_runs is not None
+        rows.runs = run_codes(rows.evident_runs if is_one_file else items, size)
+    # A sample that the targets lack still has its say in the lags of the next.
+    design = design.with_rows(replace(rows, left_out=design.rows.left_out))
     if section.lags is not None:
-        paired = {"nuisance": design.nuisance, "sample_weight": design.problem.weights}
-        delayed = lagged(design.to_matrix(), section.lags, rows.runs)
-        plain, own = design, given | paired | {"sample_id": False, "runs": None}
-        design = Design(delayed, **own)
-        design.files = plain.files
-        if plain.bands is not None:
-            design.bands = Bands.of(np.repeat(plain.bands.labels, len(section.lags)))
-        design.rows = replace(rows, labels=rows.labels.only_using(()), key_columns=())
+        design = design.with_lags(section.lags, **given)
     if section.drift is not None:
         design = design.with_nuisance(drift(rows.runs, section.drift).to_numpy())
     return design

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from fracdask.design.left_out import in_words
 from fracdask.files.location import Location
 from fracdask.labels.rule import POSITION
 from fracdask.operations.variables import DESCRIPTIONS, OUTCOMES
@@ -17,6 +18,7 @@ SHOWN_OPTIONS = (
     "penalty",
     "keep",
     "missing",
+    "transform",
     "band_weights",
     "cv",
     "scoring",
@@ -45,7 +47,7 @@ def _outcome(attrs: Mapping[str, Any]) -> dict[str, str]:
         "Design": design,
         "Samples": _matching(attrs.get("matched_by")),
         "Folds": attrs.get("folds", ""),
-        "Left out": attrs.get("totals_left_out", ""),
+        "Left out": "; ".join(filter(None, [in_words(attrs), attrs.get("totals_left_out")])),
         "Collinear": attrs.get("collinear_regressors", ""),
         "Status": ", ".join(f"{count:,} {name}" for name, count in counts.items() if count),
         "Absent": f"{absent:,} input chunks were read as the fill value" if absent else "",

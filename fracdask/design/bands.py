@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from fracdask.design.checks import checked_matrix
+from fracdask.design.mapped import side_by_side
 from fracdask.design.matrices import LabelledMatrix, labelled_matrix
 from fracdask.design.rows import Rows, rows_of
-from fracdask.design.zarr_file import spilled
 from fracdask.errors import InputError, a_few
 from fracdask.labels.forms import as_labels
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.factor.pieces import ALL, column_spans, mapping_of, part_of
+from fracdask.numerics.factor.pieces import ALL, column_spans, part_of
 from fracdask.options import SampleId, checked_flag
 
 MOST_BANDS = 1000
@@ -37,7 +37,7 @@ class Bands(NamedTuple):
         return self.names.to_numpy()[self.of_column]
 
 
-def joined(bands: Any, sample_id: SampleId) -> tuple[LabelledMatrix, Rows, Bands]:
+def joined(bands: Any, sample_id: SampleId, missing: str) -> tuple[LabelledMatrix, Rows, Bands]:
     """The bands as one matrix, in the order of the first one's rows."""
     if not isinstance(bands, Mapping) or not 0 < len(bands) <= MOST_BANDS:
         raise InputError(
@@ -48,24 +48,25 @@ def joined(bands: Any, sample_id: SampleId) -> tuple[LabelledMatrix, Rows, Bands
         raise InputError(f"The bands' names must differ as text, but are {a_few(bands, 10)}.")
     (name, source), *others = bands.items()
     first = labelled_matrix(source, f"band {name!r}", sample_id)
-    rows = rows_of(first, sample_id)
+    rows = rows_of(first, sample_id, missing)
     parts = {str(own): rows.matrix(source, f"band {own!r}") for own, source in others}
     parts = {str(name): first.without(rows.key_columns)} | parts
-    parts = {own: _checked(own, part, rows.labels.size) for own, part in parts.items()}
+    parts = {own: _checked(own, part, rows) for own, part in parts.items()}
     widths = [part.values.shape[1] for part in parts.values()]
     whole = LabelledMatrix(
-        _side_by_side([part.values for part in parts.values()]),
+        side_by_side([part.values for part in parts.values()]),
         None,
         pd.Index(_regressor_names(parts), dtype=object),
         np.concatenate([part.precision for part in parts.values()]),
-        next((part.runs for part in parts.values() if part.runs is not None), None),
     )
+    rows.evident_runs = next((part.runs for part in parts.values() if part.runs is not None), None)
     return whole, rows, Bands.of(np.repeat(np.array(list(parts), object), widths))
 
 
-def _checked(name: str, part: LabelledMatrix, samples: int) -> LabelledMatrix:
+def _checked(name: str, part: LabelledMatrix, rows: Rows) -> LabelledMatrix:
+    samples = rows.labels.size
     columns = None if part.columns is None else part.columns.tolist()
-    values, precision = checked_matrix(part.values, f"band {name!r}", columns)
+    values, precision = checked_matrix(part.values, f"band {name!r}", columns, rows.allows_gaps)
     if not values.size:
         raise InputError(f"The band {name!r} is empty. Give it columns, or leave it out.")
     if len(values) != samples:
@@ -90,25 +91,6 @@ def refuse_constant(bands: Bands, matrix: Array, weights: Array) -> None:
             f"The band {a_few(bands.names[~varies])} is constant, so it can explain nothing. "
             "Check its values, or leave it out."
         )
-
-
-def _side_by_side(matrices: list[Array]) -> Array:
-    if all(mapping_of(matrix) is None for matrix in matrices):
-        return np.hstack(matrices)
-    import dask.array as da
-
-    return np.asarray(spilled(da.hstack([_in_pieces(matrix) for matrix in matrices])))
-
-
-def _in_pieces(matrix: Array) -> Any:
-    import dask.array as da
-
-    def read(block_info: Any) -> Array:
-        return part_of(matrix, ALL, slice(*block_info[None]["array-location"][1]))
-
-    chunks = (len(matrix),), tuple(span.stop - span.start for span in column_spans(matrix))
-    meta = np.empty((0, 0), matrix.dtype)
-    return da.map_blocks(read, chunks=chunks, meta=meta, name=f"band-{id(matrix)}")
 
 
 def _regressor_names(parts: Mapping[str, LabelledMatrix]) -> list[str]:

@@ -15,6 +15,7 @@ from fracdask.options import checked_flag
 LARGEST_VALUE = 1e60
 # A larger matrix is used where it lies, and must not change while its design is in use.
 LARGEST_COPY = 2**24
+DROP = 'the design\'s missing="drop" (--design-missing drop)'
 
 
 def checked_problem(
@@ -82,8 +83,10 @@ def real_array(values: Any, what: str) -> Array:
     return array
 
 
-def checked_matrix(matrix: Any, what: str, names: Sequence[Any] | None) -> tuple[Array, float]:
-    """A finite matrix, and the precision that it was given in."""
+def checked_matrix(
+    matrix: Any, what: str, names: Sequence[Any] | None, gaps: bool = False
+) -> tuple[Array, float]:
+    """A matrix that is finite but for any `gaps`, and the precision that it was given in."""
     given = real_array(matrix, what)
     if given.ndim not in (1, 2):
         raise InputError(f"The {what} must be (sample, column), but its shape is {given.shape}.")
@@ -91,15 +94,14 @@ def checked_matrix(matrix: Any, what: str, names: Sequence[Any] | None) -> tuple
     if values.size <= LARGEST_COPY:
         values = np.array(values, np.float64, order="C")
     largest = extremes(values)
-    if not np.isfinite(largest).all():
-        bad = ~np.isfinite(values)
+    if not np.isfinite(largest).all() and (bad := _unusable(values, gaps)).any():
         row, column = np.unravel_index(bad.argmax(), bad.shape)
         name = int(column) if names is None else names[int(column)]
         raise InputError(
             f"The {what} has {values[row, column]} in column {name!r}, row {row} (counting from "
-            f"0); {bad.sum()} of its values are NaN or infinite. Fill them in, or remove those "
-            "samples from the design and the targets. If the column labels the samples, fill in "
-            "their IDs and name it with `sample_id`."
+            f"0); {bad.sum()} of its values are NaN or infinite. Fill them in, or leave out "
+            f"samples with NaN by {DROP}. If the column labels the samples, fill in their IDs and "
+            "name it with `sample_id`."
         )
     outside = (largest > 0) & ((largest <= 1 / LARGEST_VALUE) | (largest >= LARGEST_VALUE))
     if outside.any():
@@ -110,6 +112,10 @@ def checked_matrix(matrix: Any, what: str, names: Sequence[Any] | None) -> tuple
             f"outside the supported {1 / LARGEST_VALUE:g} to {LARGEST_VALUE:g}. Change its units."
         )
     return values, precision_of(given.dtype)
+
+
+def _unusable(values: Array, gaps: bool) -> Array:
+    return np.isinf(values) if gaps else ~np.isfinite(values)
 
 
 def _checked_weights(given: Any, count: int, option: str, each: str) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from fracdask.design.expressions import AS_FACTOR
+from fracdask.design.files import as_runs
 from fracdask.design.formula import mentions
 from fracdask.design.matrices import may_be_covariate, open_table
 from fracdask.errors import InputError
@@ -16,16 +17,20 @@ from fracdask.files.tables.columns import descriptive_keys
 from fracdask.files.tables.frames import Table
 from fracdask.files.tables.obs import read_obs
 from fracdask.files.tables.text import Wanted
-from fracdask.labels.keys import DataColumns, Labels, Role, SampleId, id_names
-from fracdask.labels.names import respelled, says_id
+from fracdask.labels.calendars import may_be_dates
+from fracdask.labels.forms import flat_index
+from fracdask.labels.keys import DataColumns, Key, Labels, Role, SampleId, id_names
+from fracdask.labels.names import folded, respelled, says_id
+
+DATE_FIELDS = (("year", "yr"), ("month", "mon"), ("day",))
 
 
-def formula_table(formula: str, source: Any) -> Table:
-    """Only the columns that the formula uses need be sound."""
+def formula_table(formula: str, source: Any, levels: Collection[str] = ()) -> Table:
+    """Only the columns that the formula uses need be sound, and those of further `levels`."""
     named, has_dot = mentions(formula)
     columns = [column for covariate in named for column in covariate.columns]
     factors = [covariate.columns[0] for covariate in named if covariate.transform in AS_FACTOR]
-    return covariate_table(source, Wanted(columns, spelled=factors, others=has_dot))
+    return covariate_table(source, Wanted([*columns, *levels], [*factors, *levels], others=has_dot))
 
 
 def covariate_table(source: Any, wanted: Wanted) -> Table:
@@ -36,7 +41,7 @@ def covariate_table(source: Any, wanted: Wanted) -> Table:
         source = source.obs
     if isinstance(source, dict):
         source = pd.DataFrame(source)
-    table = source if isinstance(source, Table) else open_table(source, wanted)
+    table = source if isinstance(source, Table) else open_table(as_runs(source), wanted)
     if not isinstance(table, Table) or not len(table.frame):
         raise InputError("A formula needs a table with rows: a DataFrame, a file or an AnnData.")
     frame = table.frame.rename(columns=str)
@@ -44,12 +49,20 @@ def covariate_table(source: Any, wanted: Wanted) -> Table:
 
 
 def sheet_labels(
-    table: Table, named: Collection[str], dot: bool, sample_id: SampleId
+    table: Table,
+    named: Collection[str],
+    dot: bool,
+    sample_id: SampleId,
+    serving: Collection[str] = (),
 ) -> tuple[Labels, list[str]]:
-    """The keys of a sheet, and the columns that a dot stands for. The formula has `named` some."""
+    """The keys of a sheet, and the columns that a dot stands for. The formula has `named` some.
+
+    A dot leaves out the columns that are `serving` as runs, weights or a selection.
+    """
     frame = table.frame
     keys, doubtful = [], []
-    labelling = set(id_names(sample_id))
+    spelling = respelled(serving, frame.columns)
+    labelling = {*id_names(sample_id), *serving, *spelling}
     described = descriptive_keys(frame)
     for position, key in described.items():
         distinct = key.values.is_unique or says_id(key.column)
@@ -63,5 +76,19 @@ def sheet_labels(
         keys.append(key)
     numbers = frame.iloc[:, [p for p in range(frame.shape[1]) if p not in described]]
     data = DataColumns.of(numbers, Role.DATA if dot else Role.NOTE)
+    keys += _year_and_month(numbers)
     labels = Labels(len(frame), [*table.keys, *keys], data, frozenset(named), doubtful)
     return labels, [name for name in frame.columns if name not in labelling]
+
+
+def _year_and_month(numbers: pd.DataFrame) -> list[Key]:
+    """Many series spell a date in two or three columns."""
+    fields = [
+        next((name for name in numbers if folded(name) in names), None) for names in DATE_FIELDS
+    ]
+    names = fields if fields[2] else fields[:2]
+    if None in names or numbers[names].isna().any(axis=None):
+        return []
+    dates = flat_index(pd.MultiIndex.from_frame(numbers[names].astype(int)))
+    is_key = dates.is_unique and may_be_dates(dates)
+    return [Key(", ".join(map(str, names)), dates, Role.NOTE)] if is_key else []

@@ -14,15 +14,18 @@ from numpy.typing import ArrayLike
 
 from fracdask.aliases import Table
 from fracdask.design.bands import Bands, joined, of_terms
-from fracdask.design.checks import LARGEST_COPY, checked_problem
+from fracdask.design.checks import LARGEST_COPY, checked_problem, real_array
 from fracdask.design.covariates import formula_table, sheet_labels
 from fracdask.design.encoding import Encoding, check_present
-from fracdask.design.files import files_among
+from fracdask.design.files import as_runs, files_among
 from fracdask.design.formula import mentions, parse
-from fracdask.design.known_runs import runs_in_drift
+from fracdask.design.known_runs import noted_runs
+from fracdask.design.left_out import counted, rows_not_selected, rows_with_nan
+from fracdask.design.mapped import some_rows
 from fracdask.design.matrices import LabelledMatrix, labelled_matrix
+from fracdask.design.nuisance import gathered
 from fracdask.design.rows import Rows, rows_of
-from fracdask.design.runs import run_codes
+from fracdask.design.runs import lagged, run_codes
 from fracdask.digests import digest
 from fracdask.docstrings import documented
 from fracdask.errors import InputError, a_few
@@ -31,7 +34,7 @@ from fracdask.labels.keys import SampleId
 from fracdask.numerics.arrays import EPS64, Array
 from fracdask.numerics.factor.factors import Factors, factor
 from fracdask.numerics.factor.pieces import mapping_of
-from fracdask.options import DesignOptions, checked_flag
+from fracdask.options import DesignMissing, DesignOptions, checked_flag
 
 
 @documented
@@ -41,7 +44,8 @@ class Design:
     Parameters
     ----------
     matrix : array, data frame, DataArray or path
-        (sample, regressor). A table may also hold the samples' labels.
+        (sample, regressor). A table may also hold the samples' labels. A list of tables, or a
+        pattern, has one for each run.
 
     Attributes
     ----------
@@ -62,23 +66,25 @@ class Design:
     encoding: Encoding | None = None
     covariates: pd.DataFrame | None = None
     _recipe: _Recipe | None = None
+    _with_gaps: tuple[LabelledMatrix, LabelledMatrix, Any] | None = None
 
     def __init__(
         self,
-        matrix: Table,
+        matrix: Table | Sequence[Table],
         *,
         intercept: bool = DesignOptions.intercept,
         standardize: bool = DesignOptions.standardize,
-        nuisance: Table | None = None,
+        nuisance: Table | Sequence[Table] | None = None,
         sample_weight: Table | None = None,
         penalty_weights: ArrayLike | Mapping[Any, float] | None = None,
         tol: float | None = None,
         sample_id: SampleId = None,
         runs: Table | None = None,
+        missing: DesignMissing = DesignOptions.missing,
     ) -> None:
         given = labelled_matrix(matrix, "design", sample_id)
-        self.files = files_among(matrix, nuisance, sample_weight, runs)
-        self.rows = rows_of(given, sample_id)
+        self.files = files_among(as_runs(matrix), as_runs(nuisance), sample_weight, runs)
+        self.rows = rows_of(given, sample_id, missing)
         confounds, weights = _follow(self.rows, nuisance, sample_weight, runs)
         given = given.without(self.rows.key_columns)
         if given.columns is not None and given.columns.has_duplicates:
@@ -86,12 +92,16 @@ class Design:
             raise InputError(
                 f"The design has several columns named {a_few(repeated)}. Rename them."
             )
+        if missing == "drop":
+            lacking = rows_with_nan(self.rows.labels.size, given.values, confounds.values, weights)
+            self.rows.leave_out("missing", lacking)
+            self._with_gaps = (given, confounds, weights) if len(lacking) else None
         self.problem = checked_problem(
-            given.values,
+            self.rows.in_use(given.values),
             intercept=intercept,
             standardize=standardize,
-            nuisance=confounds.values,
-            sample_weight=weights,
+            nuisance=self.rows.in_use(confounds.values),
+            sample_weight=self.rows.in_use(weights),
             penalty_weights=_by_label(penalty_weights),
             tol=tol,
             names=None if given.columns is None else given.columns.tolist(),
@@ -100,8 +110,6 @@ class Design:
             nuisance_precision=confounds.precision,
         )
         self.regressors = pd.RangeIndex(self.shape[1]) if given.columns is None else given.columns
-        in_drift = runs_in_drift(self.problem.nuisance, confounds.columns)
-        self._evident_runs = given.runs if in_drift is None else in_drift
         # A large array is used where it lies.
         is_mapped = mapping_of(self.problem.matrix) is not None
         is_copy = given.columns is not None or self.problem.matrix.size <= LARGEST_COPY
@@ -117,14 +125,16 @@ class Design:
         *,
         props: Mapping[str, Mapping[Any, float]] | None = None,
         bands: bool | Mapping[str, Sequence[str]] = False,
+        where: Mapping[str, Any] | None = None,
         intercept: bool = DesignOptions.intercept,
         standardize: bool = DesignOptions.standardize,
-        nuisance: Table | None = None,
+        nuisance: Table | Sequence[Table] | None = None,
         sample_weight: Table | None = None,
         penalty_weights: ArrayLike | Mapping[Any, float] | None = None,
         tol: float | None = None,
         sample_id: SampleId = None,
         runs: Table | None = None,
+        missing: DesignMissing = DesignOptions.missing,
     ) -> Design:
         """A design with a column for every level, under abundance-based constraints.
 
@@ -143,30 +153,43 @@ class Design:
         >>> list(fracdask.Design.from_formula("~ age + sex", sheet).regressors)
         ['age', 'sexf', 'sexm']
         """
-        sheet = formula_table(formula, table)
+        if not isinstance(where, Mapping | None):
+            raise InputError('`where` must map columns to values, such as {"cell_type": "B"}.')
+        levels = [*(where or ()), *([runs] if isinstance(runs, str) else [])]
+        sheet = formula_table(formula, table, levels)
         named, has_dot = mentions(formula)
         columns = {column for covariate in named for column in covariate.columns}
-        labels, others = sheet_labels(sheet, columns, has_dot, sample_id)
-        rows = rows_of(LabelledMatrix(sheet.frame, labels), sample_id)
+        serving = [name for name in (*levels, sample_weight) if isinstance(name, str)]
+        labels, others = sheet_labels(sheet, columns, has_dot, sample_id, serving)
+        runs_of_tables = noted_runs(sheet.frame) if sheet.lengths else None
+        given = LabelledMatrix(sheet.frame, labels, runs=runs_of_tables, lengths=sheet.lengths)
+        rows = replace(rows_of(given, sample_id, missing), sheet=sheet.frame)
         confounds, weights = _follow(rows, nuisance, sample_weight, runs)
-        weights = checked_problem(np.zeros(labels.size), sample_weight=weights).weights
+        rows.leave_out("by_where", rows_not_selected(sheet.frame, where or {}))
+        if missing == "drop":
+            terms = parse(formula, [name for name in others if name not in rows.key_columns]).terms
+            used = {name for term in terms for covariate in term for name in covariate.columns}
+            lacking = sheet.frame.loc[:, sheet.frame.columns.isin(used)].isna().any(axis=1)
+            rows.leave_out("missing", np.flatnonzero(lacking))
+            rows.leave_out("missing", rows_with_nan(labels.size, confounds.values, weights))
+        frame = sheet.frame.iloc[rows.kept] if rows.left_out else sheet.frame
+        weights = checked_problem(np.zeros(len(frame)), sample_weight=rows.in_use(weights)).weights
 
         options = {
             "intercept": checked_flag(intercept, "intercept"),
             "standardize": standardize,
-            "nuisance": confounds._replace(rows=None),
+            "nuisance": confounds._replace(values=rows.in_use(confounds.values), rows=None),
             "sample_weight": weights,
             "tol": tol,
         }
-        recipe = _Recipe(
-            formula, sheet.frame, others, props, bands, _by_label(penalty_weights), options
-        )
+        recipe = _Recipe(formula, frame, others, props, bands, _by_label(penalty_weights), options)
         design = recipe.without(rows.key_columns).design()
         # A term that is only taken away must be spelled right too.
         known = {str(name).casefold() for name in (*sheet.frame, *(k.column for k in sheet.keys))}
         for name in sorted(name for name in columns if name.casefold() not in known):
             check_present(sheet.frame, name)
-        design.rows, design.files = rows, files_among(table, nuisance, sample_weight, runs)
+        design.rows = rows
+        design.files = files_among(as_runs(table), as_runs(nuisance), sample_weight, runs)
         return design
 
     @classmethod
@@ -177,12 +200,13 @@ class Design:
         *,
         intercept: bool = DesignOptions.intercept,
         standardize: bool = DesignOptions.standardize,
-        nuisance: Table | None = None,
+        nuisance: Table | Sequence[Table] | None = None,
         sample_weight: Table | None = None,
         penalty_weights: ArrayLike | Mapping[Any, float] | None = None,
         tol: float | None = None,
         sample_id: SampleId = None,
         runs: Table | None = None,
+        missing: DesignMissing = DesignOptions.missing,
     ) -> Design:
         """A design of several feature spaces, each of which gets its own penalty.
 
@@ -201,7 +225,7 @@ class Design:
         >>> fracdask.fit_cv(design, Y).band_weight.shape
         (8, 2)
         """
-        matrix, rows, found = joined(bands, sample_id)
+        matrix, rows, found = joined(bands, sample_id, missing)
         settled = len(rows.key_columns)
         confounds, weights = _follow(rows, nuisance, sample_weight, runs)
         assert matrix.columns is not None
@@ -213,10 +237,11 @@ class Design:
             sample_weight=weights,
             penalty_weights=_by_group(_by_label(penalty_weights), matrix.columns, found.labels),
             tol=tol,
+            missing=missing,
         )
-        design.bands = found
+        design.bands, rows.left_out = found, design.rows.left_out
         design.rows = replace(rows, key_columns=rows.key_columns[:settled])
-        design.files = files_among(*bands.values(), nuisance, sample_weight, runs)
+        design.files = files_among(*map(as_runs, (*bands.values(), nuisance)), sample_weight, runs)
         return design.with_rows(rows)
 
     def encoded_as(self, encoding: Encoding) -> Design:
@@ -231,22 +256,41 @@ class Design:
         )
         used = frozenset(encoding.columns)
         design.rows = replace(self.rows, labels=self.rows.labels.only_using(used))
-        design._evident_runs, design.files = self._evident_runs, self.files
+        design.files = self.files
         return design
 
     def with_rows(self, rows: Rows) -> Design:
-        """This design, less any column that pairing has since shown to be its key."""
+        """This design, less any column that has proved to be its key and any row left out."""
         keys = [name for name in rows.key_columns if name not in self.rows.key_columns]
         design = self._without(keys) if keys else copy(self)
+        if len(kept := rows.kept) < self.shape[0]:
+            design = design._among(np.searchsorted(self.rows.kept, kept))
         design.rows, design.files = rows, self.files
+        return design
+
+    def _among(self, rows: Array) -> Design:
+        if self._recipe is not None:  # levels, centring and shares are those of the rows in use
+            return self._recipe.among(rows).design()
+        design, problem = copy(self), self.problem
+        if not problem.weights[rows].any():
+            raise InputError("sample_weight is zero for every sample that is not left out.")
+        design._factored = []
+        design.problem = replace(
+            problem,
+            matrix=some_rows(problem.matrix, rows),
+            nuisance=problem.nuisance[rows],
+            weights=problem.weights[rows],
+        )
+        if mapping_of(design.problem.matrix) is None:
+            design.held_bytes = self.held_bytes + design.problem.matrix.nbytes
         return design
 
     def _without(self, keys: Collection[Any]) -> Design:
         if self._recipe is not None:
             return self._recipe.without(keys).design()
-        if lagged := [key for key in keys if re.search(r"_lag-?\d+$", str(key))]:
+        if delayed := [key for key in keys if re.search(r"_lag-?\d+$", str(key))]:
             raise InputError(
-                f"Column {a_few(lagged)} holds the samples' IDs, which were lagged with the "
+                f"Column {a_few(delayed)} holds the samples' IDs, which were lagged with the "
                 "regressors. Name their column with the `sample_id` of `lagged`."
             )
         is_key, design = self.regressors.isin(keys), copy(self)
@@ -263,16 +307,17 @@ class Design:
     @property
     def samples(self) -> pd.Index | None:
         """The labels of the rows, if they have any."""
-        return self.rows.labels.index
+        return self.rows.in_use(self.rows.labels.index)
 
     @property
     def runs(self) -> Array | None:
         """The number of each sample's run: as given, or as `drift` or `lagged` had them."""
-        return self._evident_runs if self.rows.runs is None else self.rows.runs
+        runs = self.rows.in_use(self.rows.known_runs)
+        return run_codes(runs, len(runs)) if runs is not None and self.rows.left_out else runs
 
     def with_nuisance(self, more: np.ndarray) -> Design:
         """This design, with further nuisance in the order of its rows."""
-        design, nuisance = copy(self), np.hstack([self.problem.nuisance, more])
+        design, nuisance = copy(self), np.hstack([self.problem.nuisance, self.rows.in_use(more)])
         precision = np.append(self.problem.nuisance_precision, np.full(more.shape[1], EPS64))
         design.problem = replace(self.problem, nuisance=nuisance, nuisance_precision=precision)
         design._factored = []
@@ -285,8 +330,25 @@ class Design:
     def nuisance(self) -> LabelledMatrix:
         return LabelledMatrix(self.problem.nuisance, precision=self.problem.nuisance_precision)
 
-    def to_matrix(self) -> LabelledMatrix:
-        return LabelledMatrix(self.problem.matrix, None, self.regressors, self.problem.precision)
+    def with_lags(self, lags: Sequence[int], **options: Any) -> Design:
+        """Delayed within its runs, before any sample with a gap is left out."""
+        problem = self.problem
+        values, confounds, weights = problem.matrix, self.nuisance, problem.weights
+        if self._with_gaps is not None:
+            given, confounds, weights = self._with_gaps
+            values = real_array(given.values, "design").reshape(self.rows.labels.size, -1)
+            if given.columns is not None:
+                values = values[:, given.columns.get_indexer(self.regressors)]
+        matrix = LabelledMatrix(values, None, self.regressors, problem.precision)
+        paired = {"nuisance": confounds._replace(rows=None), "sample_weight": weights}
+        options |= paired | {"sample_id": False, "runs": None}
+        design = Design(lagged(matrix, lags, self.rows.runs), **options)
+        design.files = self.files
+        if self.bands is not None:
+            design.bands = Bands.of(np.repeat(self.bands.labels, len(lags)))
+        labels, left_out = self.rows.labels.only_using(()), design.rows.left_out
+        design.rows = replace(self.rows, labels=labels, key_columns=(), left_out=left_out)
+        return design
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.problem.matrix, self.samples, self.regressors)
@@ -339,6 +401,7 @@ class Design:
             "nuisance": problem.nuisance.shape[1],
             "sample_weight": int(np.any(problem.weights != 1)),
             "penalty_weights": problem.penalty_weights.tolist() if weighted else "equal",
+            **counted(self.rows.left_out, self.rows.labels),
             "tol": "default" if problem.tol is None else problem.tol,
             **(
                 {}
@@ -365,15 +428,23 @@ class _Recipe(NamedTuple):
     def without(self, keys: Collection[Any]) -> _Recipe:
         return self._replace(dot=[name for name in self.dot if name not in keys])
 
+    def among(self, rows: Array) -> _Recipe:
+        nuisance, weights = self.options["nuisance"], self.options["sample_weight"]
+        if nuisance.values is not None:
+            nuisance = nuisance._replace(values=np.asarray(nuisance.values)[rows])
+        options = self.options | {"nuisance": nuisance, "sample_weight": weights[rows]}
+        return self._replace(table=self.table.iloc[rows], options=options)
+
     def design(self) -> Design:
         parsed = parse(self.formula, self.dot)
         parsed = parsed._replace(intercept=parsed.intercept and self.options["intercept"])
         encoding = Encoding.learn(parsed, self.table, self.props, self.options["sample_weight"])
         matrix = encoding.matrix(self.table)
         names = flat_index(matrix.columns)
+        options: dict[str, Any] = {**self.options, "intercept": parsed.intercept}
         design = Design(
             LabelledMatrix(matrix.to_numpy(), None, names, encoding.precision(self.table)),
-            **self.options | {"intercept": parsed.intercept},
+            **options,
             penalty_weights=_by_group(self.penalty_weights, names, encoding.term_names()),
         )
         constraints = encoding.constraints(self.table, design.problem.weights)
@@ -385,11 +456,9 @@ class _Recipe(NamedTuple):
 
 def _follow(rows: Rows, nuisance: Any, sample_weight: Any, runs: Any) -> tuple[LabelledMatrix, Any]:
     """The nuisance and the weights in the order of the rows, which also learn their runs."""
-    confounds = rows.matrix(nuisance, "nuisance")
-    weights = rows.vector(sample_weight, "sample_weight")
     if runs is not None:
         rows.runs = run_codes(rows.vector(runs, "runs", are_labels=True), rows.labels.size)
-    return confounds, weights
+    return gathered(nuisance, rows), rows.vector(sample_weight, "sample_weight")
 
 
 def _by_label(weights: Any) -> Any:

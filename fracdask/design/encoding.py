@@ -3,7 +3,6 @@
 import difflib
 import json
 import math
-import re
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,21 +14,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fracdask.design.checks import DROP
 from fracdask.design.expressions import AS_FACTOR, Covariate
 from fracdask.design.formula import Formula
 from fracdask.errors import InputError, a_few
 from fracdask.files.tables.columns import first_non_number, is_mostly_numbers
 from fracdask.files.tables.frames import numpy_dtypes
 from fracdask.files.tables.text import Wanted
+from fracdask.labels.calendars import decimal_years, holds_dates, stamps
 from fracdask.labels.comparison import spelled
-from fracdask.labels.forms import is_dates
+from fracdask.labels.forms import flat_index
 from fracdask.numerics.arrays import EPS64, Array, precision_of
 from fracdask.numerics.factor.constraints import Constraints
 
 MOST_COLUMNS = 20_000
 # Constraining a term takes time by the cube of its columns, and memory by their square.
 MOST_COLUMNS_OF_A_TERM = 10_000
-DATE = re.compile(r"(?:\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})(?:[T ][\d:.+\-Z]+)?")
 
 
 @dataclass(frozen=True)
@@ -242,14 +242,16 @@ def _column(table: pd.DataFrame, name: str) -> pd.Series:
     if column.hasnans:
         row = int(np.argmax(column.isna()))
         raise InputError(
-            f"Column {name!r} has no value in row {row} (counting from 0). Fill it in, or remove "
-            "that sample from the table and the targets."
+            f"Column {name!r} has no value in row {row} (counting from 0). Fill it in, or leave "
+            f"such samples out by {DROP}."
         )
     return column.infer_objects()
 
 
 def _numbers(table: pd.DataFrame, covariate: Covariate, name: str) -> Array:
     column = _column(table, name)
+    if "years(" in covariate.name and _holds_dates(column):
+        return _years(column)
     if column.dtype == object and is_mostly_numbers(column):
         with suppress(ValueError, TypeError):
             column = pd.to_numeric(column)
@@ -258,6 +260,16 @@ def _numbers(table: pd.DataFrame, covariate: Covariate, name: str) -> Array:
             f"{covariate.name} needs numbers, but column {name!r} holds {column.dtype}."
         )
     return column.to_numpy(np.float64)
+
+
+def _years(column: pd.Series) -> Array:
+    dates = stamps(flat_index(pd.Index(column)))
+    if dates is None:
+        raise InputError(
+            f"The dates of column {column.name!r} cannot be read in one way. Write them as "
+            "2024-01-31."
+        )
+    return decimal_years(dates)
 
 
 def numeric_values(table: pd.DataFrame, covariate: Covariate) -> Array:
@@ -280,14 +292,15 @@ def _is_plain_number(level: str) -> bool:
 
 def _levels(column: pd.Series, explicit: bool) -> list[str]:
     """4, 4.0 and "4" are one level, whichever way a file was read."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return [spelled(level) for level in _distinct(column).sort_values()]
     if column.dtype.kind == "c":
         raise InputError(f"Column {column.name!r} is complex. Give real numbers.")
     if not explicit and _holds_dates(column):
         raise InputError(
-            f"Column {column.name!r} holds dates. Convert it to numbers, or write C({column.name})."
+            f"Column {column.name!r} holds dates. For a trend, write years({column.name}), and "
+            f"for a level for each date, C({column.name})."
         )
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return [spelled(level) for level in _distinct(column).sort_values()]
     if column.dtype.kind in "iufmM":
         return [spelled(level) for level in sorted(_distinct(column))]
     if not explicit:
@@ -298,9 +311,7 @@ def _levels(column: pd.Series, explicit: bool) -> list[str]:
 
 
 def _holds_dates(column: pd.Series) -> bool:
-    if column.dtype.kind in "mM" or is_dates(column):
-        return True
-    return all(DATE.fullmatch(str(value)) for value in column.unique())
+    return column.dtype.kind == "m" or holds_dates(flat_index(pd.Index(column.unique())))
 
 
 def _refuse_text_among_numbers(column: pd.Series) -> None:

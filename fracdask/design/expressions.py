@@ -20,6 +20,7 @@ TRANSFORMS: dict[str, Callable[..., Array]] = {
     "sqrt": np.sqrt,
     "abs": np.abs,
     "square": np.square,
+    "years": np.asarray,  # a column of dates is read as years within it
 }
 AS_FACTOR = ("C", "factor", "as.factor")
 # By the names of Python's syntax nodes, under which results store them.

@@ -9,11 +9,28 @@ import pandas as pd
 from fracdask.design.zarr_file import GROUP_MARKS, open_zarr_design
 from fracdask.errors import InputError, a_few
 from fracdask.files import npy
+from fracdask.files.patterns import is_path, matches
 from fracdask.files.tables import matlab, parquet
 from fracdask.files.tables.frames import Table, stored_index_keys
 from fracdask.files.tables.text import Wanted, read_text, reading
 from fracdask.files.tables.variables import choose_variable
 from fracdask.labels.keys import column_key
+
+
+class Runs(list[Any]):
+    """Tables or files, as opposed to a list of values."""
+
+
+def as_runs(source: Any) -> Any:
+    """A list of tables as `Runs`, and anything else as it is."""
+    if not isinstance(source, list | tuple) or hasattr(source, "_fields"):
+        return source
+    items = [as_runs(item) for item in source[:1]] + list(source[1:2])
+    has_tables = any(
+        is_path(item) or isinstance(item, Runs) or len(getattr(item, "shape", ())) == 2
+        for item in items
+    )
+    return Runs(map(as_runs, source)) if has_tables else source
 
 
 def file_and_part(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -24,9 +41,24 @@ def file_and_part(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
     return path.with_name(name), part
 
 
+def each_file(source: Any) -> list[Any]:
+    """The files of a pattern, each with the columns that it picks. Anything else is itself."""
+    if not is_path(source):
+        return [source]
+    path, part = file_and_part(source)
+    return [found if part is None else f"{found}:{part}" for found in matches(path)]
+
+
 def files_among(*sources: Any) -> list[str]:
-    paths = (source for source in sources if isinstance(source, str | os.PathLike))
-    return [str(file_and_part(path)[0].resolve()) for path in paths]
+    """The local files that these inputs name. A list of labels, or a column's name, names none."""
+    found = []
+    for source in sources:
+        if is_path(source):
+            paths = (file_and_part(path)[0] for path in each_file(source))
+            found += [str(path.resolve()) for path in paths if os.path.exists(path)]
+        elif isinstance(source, Runs):
+            found += files_among(*source)
+    return found
 
 
 def read_file(source: str | os.PathLike[str], wanted: Wanted | None = None) -> Any:

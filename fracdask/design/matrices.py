@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from fracdask.design.checks import LARGEST_COPY
-from fracdask.design.files import read_file
+from fracdask.design.files import as_runs, read_file
 from fracdask.design.known_runs import noted_runs
+from fracdask.design.stacks import each_run, names_of, stacked
 from fracdask.design.zarr_file import spilled
 from fracdask.errors import InputError, a_few
 from fracdask.files.tables.columns import (
@@ -42,6 +43,15 @@ class LabelledMatrix(NamedTuple):
     columns: pd.Index | None = None
     precision: Array | float = EPS64  # of each column, if that may differ from the values' type
     runs: Array | None = None  # of a matrix that `lagged` made
+    lengths: tuple[int, ...] = ()  # see `Table`
+
+    def among(self, rows: Array) -> "LabelledMatrix":
+        return self._replace(
+            values=self.values[rows],
+            rows=self.rows and self.rows.among(rows),
+            runs=None if self.runs is None else self.runs[rows],
+            lengths=(),
+        )
 
     def without(self, keys: Collection[Any]) -> "LabelledMatrix":
         """The matrix once these columns have proved to be labels."""
@@ -60,6 +70,10 @@ class LabelledMatrix(NamedTuple):
 
 def open_table(source: Any, wanted: Wanted | None = None) -> Any:
     """A `Table` if the source has labels, and otherwise the values."""
+    source, *others = runs = each_run(source)
+    if others:
+        only = () if wanted is None or wanted.others else list(wanted.columns)
+        return stacked([open_table(run, wanted) for run in runs], names_of(runs), only)
     if isinstance(source, str | os.PathLike):
         source = read_file(source, wanted)
         if not hasattr(source, "dims"):
@@ -104,7 +118,7 @@ def _keys_along(labelled: Any, dim: Any) -> list[Key]:
 def labelled_matrix(source: Any, what: str, sample_id: SampleId = None) -> LabelledMatrix:
     if isinstance(source, LabelledMatrix):
         return source
-    table = open_table(source)
+    table = open_table(as_runs(source))
     if not isinstance(table, Table):
         return table if isinstance(table, LabelledMatrix) else LabelledMatrix(spilled(table))
     frame, declared = table.frame, id_names(sample_id)
@@ -122,7 +136,8 @@ def labelled_matrix(source: Any, what: str, sample_id: SampleId = None) -> Label
         DataColumns.of(numbers.set_axis(columns, axis=1), Role.USED if table.picked else Role.DATA),
         doubtful=[key for position, key in described.items() if may_be_covariate(position, key)],
     )
-    return LabelledMatrix(_values(numbers), rows, columns, _precision(numbers), noted_runs(frame))
+    runs = noted_runs(frame)
+    return LabelledMatrix(_values(numbers), rows, columns, _precision(numbers), runs, table.lengths)
 
 
 def may_be_covariate(position: int, key: Key) -> bool:
@@ -196,7 +211,7 @@ def labelled_vector(source: Any, what: str, are_labels: bool = False) -> Labelle
     if rest.shape[1] == 1 and not numbers.shape[1]:
         own = replace(column_key(rest.columns[0], rest.iloc[:, 0]), role=Role.USED)
         rows = replace(rows, keys=[*rows.keys, own])
-    return LabelledMatrix(rest.to_numpy(), rows, rest.columns)
+    return LabelledMatrix(rest.to_numpy(), rows, rest.columns, lengths=table.lengths)
 
 
 def only_column(given: LabelledMatrix, what: str) -> Any:

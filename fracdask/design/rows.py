@@ -1,17 +1,24 @@
 """A design's rows: what labels them, and how its other inputs and the targets line up with them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from fracdask.design.files import files_among
+from fracdask.design.left_out import LEFT_OUT
+from fracdask.design.mapped import some_rows
 from fracdask.design.matrices import LabelledMatrix, labelled_matrix, labelled_vector, only_column
 from fracdask.errors import InputError, a_few
+from fracdask.labels.joins import shared_rows
 from fracdask.labels.keys import Labels, Role, SampleId, id_names
-from fracdask.labels.names import may_be_id
+from fracdask.labels.names import may_be_id, respelled
 from fracdask.labels.rule import POSITION, Pairing, Sides, by_labels, pair, refuse_doubt
 from fracdask.numerics.arrays import Array
+from fracdask.options import checked_choice
 
 DESIGN = "the design"
 SIDE_REMEDY = (
@@ -33,6 +40,59 @@ class Rows:
     companions: Sequence[Companion] = ()
     key_columns: Sequence[Any] = ()  # the design's columns that have proved to be labels
     runs: Array | None = None  # each sample's run, if the user gave them
+    evident_runs: Array | None = None  # as `drift`, `lagged` or a table for each run had them
+    lengths: tuple[str, tuple[int, ...]] | None = None  # an input with a table for each run
+    sheet: pd.DataFrame | None = None  # a formula's table
+    allows_gaps: bool = False  # whether a labelled input may have more samples, or fewer
+    # By reason. Everything else here is of all rows, whether they are left out or not.
+    left_out: Mapping[str, Array] = field(default_factory=dict)
+
+    @property
+    def known_runs(self) -> Array | None:
+        return self.evident_runs if self.runs is None else self.runs
+
+    @property
+    def kept(self) -> Array:
+        is_kept = np.ones(self.labels.size, bool)
+        for rows in self.left_out.values():
+            is_kept[rows] = False
+        return np.flatnonzero(is_kept)
+
+    def leave_out(self, reason: str, rows: Array) -> None:
+        if len(rows) and len(new := np.intersect1d(rows, self.kept, assume_unique=True)):
+            before = self.left_out.get(reason, new[:0])
+            self.left_out = {**self.left_out, reason: np.union1d(before, new)}
+            if not len(self.kept):
+                raise InputError(f"No sample is left without those {LEFT_OUT[reason]}.")
+
+    def in_use(self, values: Any) -> Any:
+        """Of a value for each row, those that are not left out."""
+        if not self.left_out or values is None:
+            return values
+        values = values if hasattr(values, "shape") else np.asarray(values)
+        if values.shape[:1] != (self.labels.size,):
+            raise InputError(
+                f"An input for each sample has shape {values.shape}. Give one row for each of the "
+                f"design's {self.labels.size:,} rows, those that are left out included."
+            )
+        return some_rows(values, self.kept) if values.ndim == 2 else values[self.kept]
+
+    def among(self, rows: Array) -> "Rows":
+        """What pairing needs to know of some rows."""
+        companions = [own._replace(labels=own.labels.among(rows)) for own in self.companions]
+        return Rows(self.labels.among(rows), companions)
+
+    def check_lengths(self, what: str, lengths: tuple[int, ...]) -> None:
+        """Files that are paired by position must be the same runs, in one order."""
+        if len(lengths) < 2:
+            return
+        name, known = self.lengths = self.lengths or (what, lengths)
+        if len(known) == len(lengths) and known != lengths:
+            run = int(np.argmax(np.not_equal(known, lengths)))
+            raise InputError(
+                f"Run {run + 1} has {known[run]:,} samples in {name}, but {lengths[run]:,} in "
+                f"{what}. Give the same runs in the same order."
+            )
 
     def matrix(self, source: Any, what: str) -> LabelledMatrix:
         """An input with a row for each sample, in the design's order and without its key."""
@@ -44,8 +104,26 @@ class Rows:
         return given
 
     def vector(self, source: Any, what: str, are_labels: bool = False) -> Any:
+        if (column := self._column_named(source, what)) is not None:
+            return column
         given = labelled_vector(source, what, are_labels)
         return only_column(self._followed(given, what)[0], what)
+
+    def _column_named(self, source: Any, what: str) -> Any:
+        if self.sheet is None or not isinstance(source, str):
+            return None
+        sheet = self.sheet.rename(columns=respelled([source], self.sheet.columns))
+        if source in sheet and os.path.isfile(source):
+            raise InputError(
+                f"For {what}, {source!r} is both a file and a column of the table. Give the "
+                f"column itself, or write ./{source} for the file."
+            )
+        if source not in sheet and not files_among(source):
+            raise InputError(
+                f"For {what}, {source!r} is neither a file nor a column of the table, which has "
+                f"{a_few(sheet.columns, 10)}."
+            )
+        return np.asarray(sheet[source]) if source in sheet else None
 
     def learn(self, key_columns: Sequence[Any]) -> None:
         self.labels = self.labels.promoted(key_columns)
@@ -61,8 +139,14 @@ class Rows:
         if given.rows is None:
             return given, Pairing()
         labels = self._declared(given.rows, what)
+        sides = Sides(DESIGN, f"the {what}", remedy=SIDE_REMEDY)
+        shared = shared_rows(self.labels, labels, sides) if self.allows_gaps else None
+        if shared and min(map(len, shared)) < max(labels.size, self.labels.size):
+            return self._followed_in_part(given.among(shared[1]), shared[0], what)
         rule = by_labels if _one_is_only_numbered(self.labels, labels) else pair
-        pairing = rule(self.labels, labels, Sides(DESIGN, f"the {what}", remedy=SIDE_REMEDY))
+        pairing = rule(self.labels, labels, sides)
+        if pairing.name == POSITION:
+            self.check_lengths(sides.second, given.lengths)
         ours, theirs = pairing.key_columns
         if given.columns is not None and labels.sample_id:
             theirs = [name for name in given.columns if str(name) in id_names(labels.sample_id)]
@@ -77,6 +161,18 @@ class Rows:
             runs = None if given.runs is None else given.runs[pairing.order]
             given = given._replace(values=given.values[pairing.order], runs=runs)
         return given, pairing
+
+    def _followed_in_part(
+        self, given: LabelledMatrix, rows: Array, what: str
+    ) -> tuple[LabelledMatrix, Pairing]:
+        """NaN stands for the samples that the input lacks."""
+        some = self.among(rows)
+        given, pairing = some._followed(given, what)
+        self.learn(some.key_columns)
+        dtype = float if given.values.dtype.kind == "f" else object
+        values = np.full((self.labels.size, given.values.shape[1]), np.nan, dtype)
+        values[rows] = given.values
+        return given._replace(values=values, runs=None), pairing
 
     def check_companions(self, other: Labels, name: str, order: Array | None) -> None:
         """Refuse labels that contradict the order in which `other` is paired with the design."""
@@ -93,6 +189,9 @@ class Rows:
                     f"Column {a_few(pairing.key_columns[0])} of the {what} labels the samples, "
                     "but the design lacks it. Add it to the design, or make it the index."
                 )
+
+    def for_join(self, join: str) -> "Rows":
+        return replace(self, allows_gaps=self.allows_gaps or join == "inner")
 
     def copy(self) -> "Rows":
         return replace(self)
@@ -111,9 +210,12 @@ def _same_order(first: Array | None, second: Array | None) -> bool:
     return np.array_equal(first, second)
 
 
-def rows_of(given: LabelledMatrix, sample_id: SampleId) -> Rows:
-    labels = given.rows or Labels(_length(given.values))
-    return Rows(labels.declared(sample_id, DESIGN))
+def rows_of(given: LabelledMatrix, sample_id: SampleId, missing: str = "raise") -> Rows:
+    labels = (given.rows or Labels(_length(given.values))).declared(sample_id, DESIGN)
+    allows_gaps = checked_choice(missing, "missing", "raise", "drop") == "drop"
+    rows = Rows(labels, evident_runs=given.runs, allows_gaps=allows_gaps)
+    rows.check_lengths(DESIGN, given.lengths)
+    return rows
 
 
 def _length(values: Any) -> int:

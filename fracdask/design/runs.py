@@ -57,7 +57,7 @@ def lagged(
     lags : list of int
         In samples. A negative lag looks ahead.
     runs : array, series or path, optional
-        A label for each sample. By default all are one run.
+        A label for each sample. By default each table of a list is one run, or else all are.
 
     Returns
     -------
@@ -76,7 +76,7 @@ def lagged(
     remedy = "Name it with `sample_id` if it is an ID, or lag it too with sample_id=False."
     refuse_doubt(own.labels, Pairing(), 0, "the design", remedy)
     values, precision = checked_matrix(
-        given.values, "design", None if given.columns is None else list(given.columns)
+        given.values, "design", None if given.columns is None else list(given.columns), gaps=True
     )
     steps = list(lags) if isinstance(lags, Iterable) else []
     are_whole = all(isinstance(k, int | np.integer) for k in steps)
@@ -88,6 +88,7 @@ def lagged(
     precisions = np.maximum(given.precision, np.full(values.shape[1], precision))
     dtypes = np.repeat([FLOATS[own] for own in precisions], len(steps))
     shifted = np.zeros((*values.shape, len(steps)), FLOATS[min(precisions, default=EPS64)])
+    runs = given.runs if runs is None and given.lengths else runs
     runs = np.zeros(len(values)) if runs is None else runs
     for rows in rows_of_runs(runs, len(values)).values():
         for position, lag in enumerate(steps):

@@ -10,6 +10,7 @@ import pandas as pd
 
 from fracdask.design.folds import assign_folds, folds_across
 from fracdask.design.reach import are_blind, are_spread
+from fracdask.design.rows import Rows
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.cv.folds import Split
@@ -67,6 +68,23 @@ def checked_splits(
         'in its training rows, as with a column for each trial or each group. Use cv="gcv", or '
         "folds that cut across those columns, such as shuffled ones (`shuffle_seed`)."
     )
+
+
+def among_rows_in_use(cv: Any, rows: Rows) -> Any:
+    """Listed folds number the design's rows as they were given."""
+    if not rows.left_out or isinstance(cv, str) or not isinstance(cv, Iterable):
+        return cv
+    kept, ones = rows.kept, np.ones(rows.labels.size)
+    listed = [_checked(split, k, ones, MSE) for k, split in enumerate(islice(cv, MOST_FOLDS + 1))]
+    highest = max((part.max() for split in listed for part in split), default=0)
+    if highest == len(kept) - 1 < kept[-1]:
+        raise InputError(
+            f"The folds count {len(kept):,} samples, as many as are in use. They must number all "
+            f"{rows.labels.size:,} rows of the design, those that are left out included."
+        )
+    return [
+        [np.searchsorted(kept, part[np.isin(part, kept)]) for part in split] for split in listed
+    ]
 
 
 def _check_seed(seed: Any, is_count: bool) -> None:

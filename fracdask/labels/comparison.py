@@ -1,11 +1,17 @@
 """Bring two lists of labels into one form: one side's number or date is often the other's text."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
-from fracdask.labels.forms import as_text
+from fracdask.labels.calendars import (
+    by_period,
+    has_short_years,
+    in_century_of,
+    may_be_dates,
+    readings,
+    stamps,
+)
+from fracdask.labels.forms import as_text, is_dates
 
 Pair = tuple[pd.Index, pd.Index]
 # The numbers that can spell a year, a month (YYYYMM) or a day (YYYYMMDD).
@@ -14,20 +20,45 @@ YEARS, MONTHS, DAYS = (1600, 2200), (100001, 299912), (10000101, 29991231)
 
 def comparable(first: pd.Index, second: pd.Index) -> Pair:
     """Both lists in one type. A blank becomes a missing value."""
-    first, second = _plain(first), _plain(second)
-    order = "fMmO"
-    if order.index(_kind(first)) > order.index(_kind(second)):
-        return _in_one_type(second, first)[::-1]
-    return _in_one_type(first, second)
+    found = [_in_one_type(_plain(first), _plain(second))]
+    if (may_be_dates(first) or may_be_dates(second)) and not found[0][0].equals(found[0][1]):
+        found += [_as_dates(first, second), (_as_days(first), _as_days(second))]
+    return max(found, key=_matches)
+
+
+def _matches(both: Pair) -> int:
+    return int(both[0].dropna().unique().isin(both[1]).sum())
+
+
+def _as_dates(first: pd.Index, second: pd.Index) -> Pair:
+    given = first, second
+    read = (_plain(own) if (dates := stamps(own)) is None else dates for own in given)
+    ours, theirs = _in_one_type(*read)
+    if not _kind(ours) == _kind(theirs) == "M":
+        return ours, theirs
+    ours = in_century_of(ours, theirs) if has_short_years(first) else ours
+    theirs = in_century_of(theirs, ours) if has_short_years(second) else theirs
+    return by_period(ours, theirs)
+
+
+def _as_days(labels: pd.Index) -> pd.Index:
+    """As text, which can name 30 February. Daily dates of another calendar have no other form."""
+    if labels.dtype == object and is_dates(labels):
+        days = pd.Index([date.strftime("%Y-%m-%d") for date in labels], dtype=object)
+        if days.is_unique and len({date.strftime("%X") for date in labels}) == 1:
+            return days
+    return _spelling(_plain(labels))
 
 
 def ignoring_case(first: pd.Index, second: pd.Index) -> Pair:
-    """Both in lower case, if that alone makes two lists of distinct labels the same."""
-    is_text = first.dtype == second.dtype == object and len(first) == len(second)
-    if not is_text or first.isin(second).all():
+    """Both in lower case, if more labels then match and none becomes a repeat."""
+    if not first.dtype == second.dtype == object or first.isin(second).all():
         return first, second
-    ours, theirs = first.str.casefold(), second.str.casefold()
-    return (ours, theirs) if ours.is_unique and ours.isin(theirs).all() else (first, second)
+    folded = first.str.casefold(), second.str.casefold()
+    stay_apart = folded[0].nunique() == first.nunique() and folded[1].nunique() == second.nunique()
+    return (
+        folded if stay_apart and _matches(folded) > _matches((first, second)) else (first, second)
+    )
 
 
 def _kind(labels: pd.Index) -> str:
@@ -45,6 +76,9 @@ def _plain(labels: pd.Index) -> pd.Index:
 
 
 def _in_one_type(first: pd.Index, second: pd.Index) -> Pair:
+    order = "fMmO"
+    if order.index(_kind(first)) > order.index(_kind(second)):
+        return _in_one_type(second, first)[::-1]
     match _kind(first), _kind(second):
         case "f", "f":
             return _numbers(first, second)
@@ -115,23 +149,17 @@ def _dates(first: pd.Index, second: pd.Index) -> Pair:
 
 def _date_and_text(dates: pd.Index, text: pd.Index) -> Pair:
     """01/02/2024 is read in the one way that gives these dates, and otherwise stays text."""
-    readings = [_parsed(text, dates, format="ISO8601")]
-    if readings[0].isna().all():
-        readings = [_parsed(text, dates, dayfirst=dayfirst) for dayfirst in (False, True)]
-    found = [reading.isin(dates).sum() for reading in readings]
-    if len(set(found)) < len(found) and not readings[0].equals(readings[1]):
+    read = [_in_zone_of(reading, dates) for reading in readings(text)]
+    found = [(reading.notna().sum(), _matches(by_period(reading, dates))) for reading in read]
+    if len(set(found)) < len(found):
         return _spelled(dates, text)
-    return _unless_unreadable(dates, text, readings[np.argmax(found)])
+    return _unless_unreadable(dates, text, read[found.index(max(found))])
 
 
-def _parsed(text: pd.Index, like: pd.Index, **options: object) -> pd.Index:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of the format that it infers
-        dates = pd.to_datetime(text, errors="coerce", utc=True, **options)
-    zoned = text.str.contains(r":\d\d(?:\.\d+)?\s*(?:Z|[+-]\d\d:?\d\d)$", na=False).any()
-    if zoned or like.tz is None:
+def _in_zone_of(dates: pd.Index, like: pd.Index) -> pd.Index:
+    if dates.tz is not None:
         return dates.tz_convert(like.tz)
-    return dates.tz_localize(None).tz_localize(like.tz, ambiguous="NaT", nonexistent="NaT")
+    return dates.tz_localize(like.tz, ambiguous="NaT", nonexistent="NaT")
 
 
 def _unless_unreadable(first: pd.Index, text: pd.Index, parsed: pd.Index) -> Pair:

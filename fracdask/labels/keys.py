@@ -80,6 +80,10 @@ class Key:
             return False
         return self.automatic or (self.counts_in_order and self.values[0] == 0)
 
+    def among(self, rows: np.ndarray) -> "Key":
+        levels = None if self.levels is None else self.levels[rows]
+        return replace(self, values=self.values[rows], levels=levels)
+
     @property
     def is_label(self) -> bool:
         return self.role in (Role.LABEL, Role.ROW_NUMBERS) and not self.only_counts
@@ -129,6 +133,24 @@ def column_key(column: Any, values: Any) -> Key:
         return replace(key, role=Role.ROW_NUMBERS, automatic=key.counts_in_order)
     could_label = not key.is_number or (key.is_whole and says_id(column))
     return replace(key, role=Role.LABEL) if could_label and key.is_nearly_distinct else key
+
+
+def joined_keys(each: Sequence[Sequence[Key]], sizes: Sequence[int]) -> list[Key]:
+    """A key that some items lack is blank there, which no other side will match."""
+    by_name = [{key.column: key for key in keys} for keys in each]
+    joined = []
+    for name in dict.fromkeys(name for keys in by_name for name in keys):
+        found = [keys[name] for keys in by_name if name in keys]
+        is_label = any(key.role is Role.LABEL for key in found)
+        if all(key.only_counts for key in found) or (len(found) < len(each) and not is_label):
+            continue
+        first, *rest = (
+            keys[name].values if name in keys else pd.Index([None] * size)
+            for keys, size in zip(by_name, sizes, strict=True)
+        )
+        key = column_key(name, first.append(rest))
+        joined.append(replace(key, role=Role.LABEL if is_label else found[0].role))
+    return joined
 
 
 def is_leftover_index(key: Key) -> bool:
@@ -184,6 +206,10 @@ def _among(read: Callable[[int], Any], kept: np.ndarray, position: int) -> Any:
     return read(kept[position])
 
 
+def _in_rows(read: Callable[[int], Any], rows: np.ndarray, position: int) -> Any:
+    return _as_index(read(position))[rows]
+
+
 def whole_columns(opening: np.ndarray) -> list[int]:
     """The columns whose first rows are whole numbers, and not only an indicator's."""
     whole = ((opening == np.round(opening)) | np.isnan(opening)).all(axis=0)
@@ -230,6 +256,20 @@ class Labels:
         assert self.data is not None
         keys = map(self.data.key, positions)
         return [replace(k, role=Role.USED) if k.column in self.used else k for k in keys]
+
+    def among(self, rows: np.ndarray) -> "Labels":
+        """Those of some rows, in ascending order. Row numbers would then look like IDs."""
+        if len(rows) == self.size:
+            return self
+        labels = [k for k in self.keys if not (k.role is Role.ROW_NUMBERS and k.is_count)]
+        some = {key: key.among(rows) for key in (*labels, *self.doubtful)}
+        return replace(
+            self,
+            size=len(rows),
+            keys=[some[key] for key in labels],
+            data=self.data and replace(self.data, read=partial(_in_rows, self.data.read, rows)),
+            doubtful=[some[key] for key in self.doubtful],
+        )
 
     def only_using(self, columns: Collection[Any]) -> "Labels":
         """These labels, for a model that is known to use just these columns."""

@@ -1,5 +1,6 @@
 """Check and plan a job, and then run it into memory or into a store."""
 
+import math
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -41,6 +42,7 @@ from fracdask.run.routes.staged import Staged, scratch_in
 from fracdask.run.routes.summed import Summed, is_large_design, prefers_sums
 from fracdask.store.claim import Contents, ResultStore, free_disk
 from fracdask.store.layout import labelled
+from fracdask.targets.logarithms import uncounted
 from fracdask.units import size
 
 
@@ -176,7 +178,13 @@ class Execution:
             in_files = self.candidates.total_bytes if store or not self.candidates.are_held else 0
             described = self.candidates.described(job.targets)
             plan = replace(plan, candidates=described, bytes_written=written + in_files)
-        return plan if route is None else route.adjusted(plan)
+        if route is None:
+            return plan
+        plan, columns = route.adjusted(plan), route.columns
+        counted = sum(
+            math.prod(own.shape) * own.bytes_per_cell for _, own in uncounted(columns.source)
+        )
+        return replace(plan, bytes_read=plan.bytes_read + int(counted))
 
     @property
     def _design_copies(self) -> int:
@@ -244,6 +252,8 @@ class Execution:
         with Progress(self.run.progress) as progress, ExitStack() as stack:
             is_one_graph = self.as_one_graph and isinstance(self.route, Staged)
             first_pass = FirstPass(GraphRunner(self.client) if is_one_graph else runner, progress)
+            if self.job.aligned is not None and not self.as_one_graph:
+                self.job.aligned.count_totals(first_pass.run)
             targets = self.route and stack.enter_context(self.route.reader(first_pass, blocks))
             readers, refuse = self._readers(targets), self.job.refuses_non_finite
             executor, operation = (

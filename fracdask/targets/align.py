@@ -3,11 +3,13 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn, get_args
 
 import numpy as np
+import pandas as pd
 
-from fracdask.design.rows import DESIGN, Companion, Rows
+from fracdask.design.left_out import counted
+from fracdask.design.rows import Companion, Rows
 from fracdask.design.runs import run_codes
 from fracdask.digests import digest
 from fracdask.errors import InputError, a_few
@@ -15,20 +17,18 @@ from fracdask.files.location import Location
 from fracdask.labels.keys import Key, Labels, Role, SampleId, id_names
 from fracdask.labels.links import NEAR_MATCH, Link, Strength, links_between
 from fracdask.labels.names import own_name, says_id
-from fracdask.labels.rule import NAME_THE_KEY, POSITION, Pairing, Sides, pair, refuse_doubt
+from fracdask.labels.rule import POSITION
 from fracdask.numerics.arrays import Array
+from fracdask.options import Join, Transform, checked_choice
 from fracdask.targets.axis_labels import axis_labels
 from fracdask.targets.columns import Columns
 from fracdask.targets.concat import joined
 from fracdask.targets.coordinates import target_coordinates
+from fracdask.targets.logarithms import Pass, empty_sample, logged, uncounted
 from fracdask.targets.masks import Mask
+from fracdask.targets.partners import TARGETS, TargetRows, find_partners
+from fracdask.targets.some_samples import some_samples
 from fracdask.targets.source import Axes, Coordinate, Source
-
-TARGETS = "the targets"
-DOUBT_REMEDY = (
-    "If it labels the samples, name it with `sample_id`. If it is to be fitted, name the real key "
-    "with `sample_id`, or pair the rows by position with sample_id=False."
-)
 
 
 class Aligned(NamedTuple):
@@ -36,17 +36,20 @@ class Aligned(NamedTuple):
     coords: dict[str, Coordinate]  # along `target`
     zscore_runs: Array | None  # each sample's run, if each run is standardised
     attrs: dict[str, Any]  # the identity of the targets, and how they were matched
+    items: Array  # for each of the design's rows, left out or not, the list item with its sample
+    samples: Array  # for each row in use, its sample's number in the targets as they were given
+    labels: Labels  # of those
     companions: Sequence[Companion] = ()  # their labels, if only position ties them to the design
 
-    @property
-    def items(self) -> Array:
-        """For each of the design's rows, the number of the list item that holds its sample."""
-        return _item_of_each_row(self.columns)
-
-    @property
-    def run_of(self) -> Array:
-        """Each sample's run, as far as the targets tell."""
-        return self.items if self.zscore_runs is None else self.zscore_runs
+    def count_totals(self, run: Pass) -> None:
+        """Make the pass over the targets that counts per million need."""
+        for start, member in uncounted(self.columns.source):
+            member.count(run)
+            if not member.totals.all():
+                sample = np.sort(self.samples)[start + np.argmin(member.totals)]
+                index = self.labels.index
+                name = f"{sample} (counting from 0)" if index is None else a_few([index[sample]])
+                raise empty_sample(f"Sample {name}")
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class Targets:
     sample_id: SampleId = None
     parts: Sequence[tuple[Source, Axes]] = ()  # the items of a list
     is_list: bool = False  # even of one item
+    transform: str | None = None
+    skip: int = 0
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biuf":
@@ -69,7 +74,17 @@ class Targets:
             raise InputError(
                 f"The targets are empty or a single number: their shape is {self.shape}."
             )
+        if self.transform is not None:
+            checked_choice(self.transform, "transform", *get_args(Transform))
+        if type(self.skip) is bool or not isinstance(self.skip, int | np.integer) or self.skip < 0:
+            raise InputError(f"skip must be a whole number from 0, not {self.skip!r}.")
         self.named_sample_axis()
+
+    def __getitem__(self, _: object) -> NoReturn:
+        raise InputError(
+            "Opened targets cannot be sliced. Leave out each run's first samples with `skip`, "
+            'others with join="inner" or a `sample_weight` of 0, and targets with `mask`.'
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -116,26 +131,32 @@ class Targets:
             return int(wanted) % len(dims)
         raise InputError(f"sample_dim is {wanted!r}, but the targets' axes are ({self._sizes}).")
 
-    def align(self, rows: Rows) -> Aligned:
+    def align(self, rows: Rows, join: str = "exact") -> Aligned:
         """Put the samples in the design's order, and flatten the other axes.
 
-        `rows` learns which of the design's columns are its key.
+        `rows` learns which of the design's columns are its key, and which rows are left out.
         """
         runs = None
         if self.zscore_runs is not None and self.zscore_runs is not True:
             runs = rows.vector(self.zscore_runs, "runs", are_labels=True)
         targets = self._with_header_of(rows.labels)
-        axis = targets._sample_axis(rows.labels)
+        may_differ = checked_choice(join, "join", *get_args(Join)) == "inner" or bool(rows.left_out)
+        axis = targets._sample_axis(rows.labels, may_differ)
         targets = targets._with_samples_along(axis, rows.labels)
-        own = targets.labels(axis).declared(self.sample_id, TARGETS)
-        pairing = targets._pair(axis, own, rows)
+        own = targets._rows(axis, rows.labels)
+        pairing, partners, spare = find_partners(rows, own, join)
         if axis == 0 and self.axes.table is not None:
             declared = [n for n in self.axes.table.names if str(n) in id_names(self.sample_id)]
             targets = targets._reopened(hide=[*pairing.key_columns[1], *declared])
-        columns = Columns(targets.source, axis, pairing.order, targets._cells(axis))
+        samples = rows.in_use(partners)
+        columns = targets._columns(axis, samples)
+        # A row without a sample goes with its neighbour.
+        items = pd.Series(own.items[partners]).where(partners >= 0).bfill().ffill().to_numpy(int)
         if self.zscore_runs is True:
-            runs = _item_of_each_row(columns) if rows.runs is None else rows.runs
-        runs = None if runs is None else run_codes(runs, rows.labels.size)
+            runs = items if rows.runs is None else rows.runs
+        runs = None if runs is None else run_codes(rows.in_use(runs), len(samples))
+        if "skipped" in rows.left_out:
+            spare["skipped"] = np.append(spare["skipped"], partners[rows.left_out["skipped"]])
         attrs = {
             "targets": self.origin,
             "variable": self.source.part.strip("/"),
@@ -145,35 +166,35 @@ class Targets:
             "matched_by": pairing.name,
             "mask": int(self.mask is not None),
             "zscore_runs": 0 if runs is None else digest(runs),
+            "transform": self.transform or "none",
+            **counted(spare, own.labels),
         }
         if totals := [total for _, axes in targets._items for total in axes.totals]:
             attrs["totals_left_out"] = ", ".join(totals)
-        labels = Labels(columns.samples, own.keys)
-        companions = [Companion("targets", labels)] if pairing.name == POSITION else []
+        is_by_position = pairing.name == POSITION and own.labels.size == rows.labels.size
+        labels = Labels(own.labels.size, own.labels.keys)
+        companions = [Companion("targets", labels)] if is_by_position else []
         coords = target_coordinates(targets.axes, columns)
-        return Aligned(columns, coords, runs, attrs, companions)
+        return Aligned(columns, coords, runs, attrs, items, samples, labels, companions)
 
-    def _pair(self, axis: int, own: Labels, rows: Rows) -> Pairing:
-        design = rows.labels
-        is_header = self.axes.table is not None and axis == 1
-        hint = " List a table's other columns in `annotations`." if is_header else ""
-        pairing = pair(design, own, Sides(DESIGN, TARGETS, remedy=NAME_THE_KEY + hint))
-        if pairing.order is None and own.size != design.size:
-            if design.size in self.shape:
-                hint = " If they lie along another axis, name it with `sample_dim`."
-            raise InputError(
-                f"The design has {design.size} samples, but the targets ({self._sizes}) have "
-                f"{own.size}. Give both the same samples.{hint}"
-            )
-        if design.sample_id is not False and own.sample_id is not False:
-            refuse_doubt(design, pairing, 0, DESIGN, DOUBT_REMEDY)
-            if design.sample_id is None or pairing.name == POSITION:
-                refuse_doubt(own, pairing, 1, TARGETS, DOUBT_REMEDY)
-            rows.check_companions(own, TARGETS, pairing.order)
-        rows.learn(pairing.key_columns[0])
-        return pairing
+    def _rows(self, axis: int, design: Labels) -> TargetRows:
+        hint = ""
+        if self.axes.table is not None and axis == 1:
+            hint = " List a table's other columns in `annotations`."
+        if design.size in self.shape and design.size != self.shape[axis]:
+            hint = " If they lie along another axis, name it with `sample_dim`."
+        lengths = tuple(member.shape[axis] for _, member in self.source.segments())
+        labels = self.labels(axis).declared(self.sample_id, TARGETS)
+        return TargetRows(labels, lengths, self.skip, self._sizes, hint)
 
-    def _sample_axis(self, design: Labels) -> int:
+    def _columns(self, axis: int, samples: Array) -> Columns:
+        is_in_order = (np.diff(samples) > 0).all()
+        ascending = samples if is_in_order else np.sort(samples)
+        source = logged(some_samples(self.source, axis, ascending), axis, self.transform)
+        order = None if is_in_order else np.searchsorted(ascending, samples)
+        return Columns(source, axis, order, self._cells(axis))
+
+    def _sample_axis(self, design: Labels, may_differ: bool) -> int:
         if (named := self.named_sample_axis()) is not None:
             return named
         every = range(len(self.shape))
@@ -181,20 +202,25 @@ class Targets:
             holding = [axis for axis in every if names <= set(map(str, self.labels(axis).names))]
             if len(holding) == 1:
                 return holding[0]
-        by_length = [axis for axis in every if self.shape[axis] == design.size]
-        links = {axis: self._links(axis, design) for axis in every}
+        by_length = [axis for axis in every if self.shape[axis] - design.size in (0, self.skip)]
+        # An axis of a million genes is not searched for eight samples, unless no other has them.
+        short = [axis for axis in every if self.shape[axis] <= 100 * design.size]
+        links = {axis: self._links(axis, design) if axis in short else [] for axis in every}
+        if may_differ and not any(links.values()):
+            links = {axis: self._links(axis, design) for axis in every}
         by_label = [axis for axis in every if links[axis]]
         exact = [axis for axis in by_length if any(k.order is not None for k in links[axis])]
         candidates = exact or [axis for axis in by_length if axis in by_label] or by_length
         # Text that matches is no coincidence, as a length or a run of numbers may be.
         by_text = [axis for axis in every if any(not k.first.is_number for k in links[axis])]
-        if by_text or not candidates:
+        if by_text or not candidates or (may_differ and by_label and not exact):
             telling = by_text or by_label
             candidates = [axis for axis in telling if axis in by_length] or telling
         if not candidates:
             raise InputError(
                 f"The design has {design.size} samples, but no axis of the targets "
-                f"({self._sizes}) has that length. Give both the same samples."
+                f"({self._sizes}) has that length. Give both the same samples. To leave some out, "
+                'join="inner" needs labels on both sides.'
             )
         if len(candidates) > 1:
             names_of_axes = a_few(self.axes.dims[axis] for axis in candidates)
@@ -204,8 +230,7 @@ class Targets:
         return candidates[0]
 
     def _links(self, axis: int, design: Labels) -> list[Link]:
-        # An axis of a million genes is not searched for eight samples.
-        if not (design.keys or design.data) or self.shape[axis] > 100 * design.size:
+        if not (design.keys or design.data):
             return []
         links = links_between(design, self.labels(axis))
         telling = [link for link in links if not any(key.only_counts for key in link.keys)]
@@ -264,9 +289,3 @@ class Targets:
             if axis != sample_axis
         }
         return self.mask.cells(grid)
-
-
-def _item_of_each_row(columns: Columns) -> Array:
-    starts = [start for start, _ in columns.source.segments()]
-    items = np.searchsorted(starts, np.arange(columns.samples), "right")
-    return items if columns.rows is None else items[columns.rows]

@@ -6,7 +6,7 @@ from functools import partial
 
 import pandas as pd
 
-from fracdask.labels.keys import DataColumns, Key, Labels, Role, column_key, index_keys
+from fracdask.labels.keys import DataColumns, Key, Labels, column_key, index_keys, joined_keys
 from fracdask.targets.source import Axes, Source
 from fracdask.targets.table import columns_of_whole_numbers, read_column
 
@@ -14,7 +14,8 @@ from fracdask.targets.table import columns_of_whole_numbers, read_column
 def axis_labels(source: Source, parts: Sequence[tuple[Source, Axes]], axis: int) -> Labels:
     """`parts` are the items of a list that is joined along this axis, or else the whole."""
     each = [axis_keys(axes, axis) for _, axes in parts]
-    keys = each[0] if len(parts) == 1 else _joined(each, [part.shape[axis] for part, _ in parts])
+    sizes = [part.shape[axis] for part, _ in parts]
+    keys = each[0] if len(parts) == 1 else joined_keys(each, sizes)
     axes, data = parts[0][1], None
     if axes.table is not None and axis == 0:
         names = axes.coords["column"].values
@@ -34,21 +35,3 @@ def axis_keys(axes: Axes, axis: int) -> list[Key]:
     others = {name: c.values for name, c in axes.coords.items() if c.dims == (dim,) and name != dim}
     notes = {**others, **(axes.row_notes if axis == 0 else {})}
     return keys + [column_key(name, values) for name, values in notes.items() if name not in taken]
-
-
-def _joined(each: Sequence[Sequence[Key]], sizes: Sequence[int]) -> list[Key]:
-    """A key that some items lack is blank there, which no other side will match."""
-    by_name = [{key.column: key for key in keys} for keys in each]
-    joined = []
-    for name in dict.fromkeys(name for keys in by_name for name in keys):
-        found = [keys[name] for keys in by_name if name in keys]
-        is_label = any(key.role is Role.LABEL for key in found)
-        if all(key.only_counts for key in found) or (len(found) < len(each) and not is_label):
-            continue
-        first, *rest = (
-            keys[name].values if name in keys else pd.Index([None] * size)
-            for keys, size in zip(by_name, sizes, strict=True)
-        )
-        key = column_key(name, first.append(rest))
-        joined.append(replace(key, role=Role.LABEL if is_label else found[0].role))
-    return joined

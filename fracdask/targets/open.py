@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import glob
-import os
-import re
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,8 +10,9 @@ import numpy as np
 
 from fracdask.aliases import Table
 from fracdask.docstrings import documented
-from fracdask.errors import FracdaskWarning, InputError, NotFoundError
-from fracdask.options import SampleId, StorageOptions
+from fracdask.errors import InputError
+from fracdask.files.patterns import matches, warn_of_alphabetical_order
+from fracdask.options import SampleId, StorageOptions, TargetOptions, Transform
 from fracdask.targets.align import Targets
 from fracdask.targets.concat import joined
 from fracdask.targets.formats.registry import open_source
@@ -35,6 +32,8 @@ def open_targets(
     annotations: Collection[str] = (),
     zscore_runs: Table | bool | None = None,
     sample_id: SampleId = None,
+    transform: Transform | None = None,
+    skip: int = TargetOptions.skip,
 ) -> Targets:
     """Open targets, without reading their values where the format allows it.
 
@@ -74,6 +73,8 @@ def open_targets(
         "mask": None if mask is None else open_mask(mask, targets.axes, storage_options),
         "zscore_runs": None if zscore_runs is False else zscore_runs,
         "sample_id": sample_id,
+        "transform": transform,
+        "skip": skip or None,
     }
     return replace(targets, **{name: value for name, value in given.items() if value is not None})
 
@@ -86,27 +87,6 @@ def _is_list(source: Any) -> bool:
 
 
 def _items(source: Any) -> list[Any]:
-    if _is_list(source):
-        paths = [os.fspath(item) for item in source if isinstance(item, str | os.PathLike)]
-        if paths == sorted(paths) and paths != sorted(paths, key=_counting_order):
-            warnings.warn(
-                "The files are in alphabetical order, in which 10 comes before 2. If the design is "
-                "in counting order, give a pattern in quotes instead, such as 'run*.nii.gz'.",
-                FracdaskWarning,
-                stacklevel=3,
-            )
-        return [path for item in source for path in _matches(item)]
-    return _matches(source)
-
-
-def _matches(item: Any) -> list[Any]:
-    path = os.path.expanduser(item) if isinstance(item, str | os.PathLike) else ""
-    if "*" not in path or "://" in path or os.path.exists(path):
-        return [item]
-    if not (found := glob.glob(glob.escape(path).replace("[*]", "*"))):
-        raise NotFoundError(f"No file matches {path}. Check the pattern.")
-    return sorted(found, key=_counting_order)
-
-
-def _counting_order(path: str) -> list[Any]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path))]
+    listed = source if _is_list(source) else [source]
+    warn_of_alphabetical_order(listed)
+    return [path for item in listed for path in matches(item)]

@@ -99,6 +99,24 @@ class ArraySource(Source):
         return self.values[box]
 
 
+class Derived(Source):
+    """One that is read through another. It defines `read_each`."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.shape, self.chunks = source, source.shape, source.chunks
+        self.dtype, self.read_dtype, self.density = source.dtype, source.read_dtype, source.density
+        self.locations, self.part, self.shipped = source.locations, source.part, source.shipped
+        self.absent_chunks, self.sequential = source.absent_chunks, source.sequential
+
+    @property
+    def graphs(self) -> list[Any]:
+        return self.source.graphs
+
+    def read(self, box: Box, log: ReadLog) -> Any:
+        [values] = self.read_each([box], log)
+        return values
+
+
 class Outline(Source):
     """What a worker knows of a source whose values are shipped to it."""
 

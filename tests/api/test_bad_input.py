@@ -8,7 +8,7 @@ from fracdask import Design, FracdaskError, FracdaskWarning, fit, fracridge
 
 X = np.random.default_rng(0).normal(size=(20, 3))
 Y = np.random.default_rng(1).normal(size=(20, 6))
-WITH_NAN = pd.DataFrame(X, columns=["a", "motion_derivative", "c"]).mask(X[0, 1] == X)
+WITH_NAN = pd.DataFrame(X, columns=["a", "motion", "c"]).mask(X[0, 1] == X)
 
 
 @pytest.mark.parametrize(
@@ -16,8 +16,8 @@ WITH_NAN = pd.DataFrame(X, columns=["a", "motion_derivative", "c"]).mask(X[0, 1]
     [
         (lambda: fit(X, Y[:19]), "20 samples.*19"),
         (lambda: fit(X, Y.T), "sample_dim"),
-        (lambda: fit(WITH_NAN, Y), "column 'motion_derivative', row 0"),
-        (lambda: Design(X, nuisance=WITH_NAN), "nuisance has nan in column 'motion_der.*row 0"),
+        (lambda: fit(WITH_NAN, Y), "column 'motion', row 0"),
+        (lambda: Design(X, nuisance=WITH_NAN), "nuisance has nan in column 'motion.*row 0"),
         (lambda: fit(np.where(X > 1, np.inf, X), Y), "inf in column"),
         (lambda: fit(X, Y, fractions=[0.5, 1.2]), r"\[0, 1\].*1.2"),
         (lambda: fit(X, Y, fractions=[np.nan]), r"\[0, 1\].*nan"),

@@ -50,7 +50,9 @@ def written(*functions):
 )
 def test_a_command_has_the_options_of_its_functions(command, functions, of_design):
     flags = {flag.name for flag in typer.main.get_command(app).commands[command].params}
-    assert flags - INPUTS - {"export", "workers", "dry_run"} == written(*functions) | set(of_design)
+    expected = written(*functions) | set(of_design) | {"design_missing"}
+    expected -= set() if command == "fit" else {"missing"}
+    assert flags - INPUTS - {"export", "workers", "dry_run"} == expected
 
 
 @pytest.mark.parametrize(
@@ -65,6 +67,7 @@ def test_a_command_has_the_options_of_its_functions(command, functions, of_desig
 def test_a_job_file_has_the_options_of_the_functions(section, functions):
     run = job_file.RunSection.model_fields.keys() - {"cluster", "export"}
     assert run == written(fracdask.predict) - {"split"}
+    run |= {"join"} if section is job_file.ContrastSection else set()  # the model's has it
     assert section.model_fields.keys() - INPUTS - run - {"sensitivity"} == written(*functions) - run
 
 
@@ -72,7 +75,9 @@ def test_signatures_have_the_defaults_of_the_definitions():
     assert list(options.RunKeywords.__annotations__) == [o.name for o in fields(options.RunOptions)]
     for function in [*DESIGN, *DERIVATIVES, fracdask.open_targets, fracdask.fit, fracdask.fit_cv]:
         for name, parameter in parameters(function).items():
-            assert parameter.default in (DEFAULTS[name], parameter.empty), name
+            default = getattr(options.DesignOptions, name, DEFAULTS[name])
+            default = default if function in DESIGN else DEFAULTS[name]
+            assert parameter.default in (default, parameter.empty), name
 
 
 @pytest.mark.parametrize("name", PUBLIC)

@@ -34,7 +34,7 @@ from fracdask import (
     score,
 )
 from fracdask.run.routes.direct import Direct
-from fracdask.run.routes.pieces import Pieces
+from fracdask.targets.pieces import Pieces
 
 DESIGN = pd.DataFrame(X, SAMPLES)
 MASK = np.arange(120) % 7 < 3

@@ -8,6 +8,7 @@ import pandas as pd
 
 from fracdask.errors import InputError
 from fracdask.files.tables.layout import MISSING, NUMBER
+from fracdask.labels.calendars import DATE
 
 GROUPED = r"[-+−]?[1-9]\d{0,2}(%s\d{3})+"
 DECIMAL_COMMA = re.compile(rf"[^.,]*,[^.,]*|{GROUPED % '[.]'}(,\d+)?")
@@ -16,7 +17,8 @@ TRUTHS = {"true": "1", "false": "0"}
 
 
 def looks_numeric(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell)) or cell.lower() in TRUTHS
+    is_number = NUMBER.fullmatch(cell) and not DATE.fullmatch(cell)  # such as 31.01.2020
+    return bool(is_number) or cell.lower() in TRUTHS
 
 
 def as_numbers(cells: np.ndarray, where: Any) -> tuple[np.ndarray, np.ndarray]:

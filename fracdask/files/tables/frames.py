@@ -14,6 +14,7 @@ class Table(NamedTuple):
     frame: pd.DataFrame
     keys: list[Key]  # what labels its rows, apart from its own columns
     picked: bool = False  # whether the user chose its columns by name
+    lengths: tuple[int, ...] = ()  # of its parts, if it was given as one for each run
 
 
 def is_numeric(dtype: Any) -> bool:

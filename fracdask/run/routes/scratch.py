@@ -17,7 +17,7 @@ from fracdask.engine.protocols import Access, Blocks, ReadLog, Report, Shipped, 
 from fracdask.errors import StoreError
 from fracdask.files.location import Location, each
 from fracdask.numerics.arrays import Array, dense
-from fracdask.run.routes.pieces import Piece, Pieces
+from fracdask.targets.pieces import Piece, Pieces
 from fracdask.targets.source import concatenated
 
 POINTER = np.dtype(np.int64)

@@ -12,10 +12,10 @@ from fracdask.engine.protocols import Blocks, Reader
 from fracdask.errors import ResourceError, StoreError
 from fracdask.files.location import Location
 from fracdask.run.routes.direct import Direct, FirstPass
-from fracdask.run.routes.pieces import PIECE_COPIES, pieces_for
 from fracdask.run.routes.scratch import IN_USE, Scratch, staged_access
 from fracdask.store.layout import SCRATCH
 from fracdask.targets.columns import Columns
+from fracdask.targets.pieces import PIECE_COPIES, pieces_for
 from fracdask.units import size
 
 

@@ -14,9 +14,9 @@ from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.sums import SummedDesign, group_samples, rows_at_once
 from fracdask.run.job import Samples
 from fracdask.run.routes.direct import SMALL_INPUT_BYTES, Direct, FirstPass
-from fracdask.run.routes.pieces import PIECE_COPIES, Pieces, pieces_for
 from fracdask.run.routes.sums import SumsReader, SumsTask, summed_access
 from fracdask.targets.columns import Columns
+from fracdask.targets.pieces import PIECE_COPIES, Pieces, pieces_for
 
 # Sums are used if they have this many times fewer rows than the samples, or if nothing else fits.
 GAIN, LEAST_GAIN = 8, 2

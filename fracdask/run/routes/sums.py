@@ -14,7 +14,7 @@ from fracdask.numerics.arrays import Array
 from fracdask.numerics.checksums import column_checksums
 from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.sums import SummedDesign, Sums, sums_of
-from fracdask.run.routes.pieces import Pieces
+from fracdask.targets.pieces import Pieces
 
 DESIGN = -1  # the key of an item's own rows of the design in its shipment
 

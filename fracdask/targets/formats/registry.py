@@ -10,11 +10,11 @@ from fracdask.files.location import Location
 from fracdask.files.tables import parquet
 from fracdask.files.tables.variables import complex_values
 from fracdask.options import StorageOptions
+from fracdask.targets.formats import images
 from fracdask.targets.formats.anndata_object import open_anndata_object
 from fracdask.targets.formats.hdf5 import open_hdf5, open_hdf5_dataset, open_hdf5_group
 from fracdask.targets.formats.matlab import open_matlab
 from fracdask.targets.formats.netcdf import open_netcdf_group, open_netcdf_variable
-from fracdask.targets.formats.nifti import open_image, open_nifti
 from fracdask.targets.formats.raw import open_npy
 from fracdask.targets.formats.table import open_in_memory, open_parquet, open_text
 from fracdask.targets.formats.xarray import open_data_array, open_dataset, open_tree
@@ -51,7 +51,7 @@ def _has(*attributes: str) -> Callable[[Any], bool]:
 TEXT_ENDINGS = (".csv", ".tsv", ".txt", ".tab", ".dat", ".1d")
 # In each list, the first that matches is used.
 FILES = [
-    Format("NIfTI, CIFTI", _ends(".nii", gzip=True), open_nifti),
+    Format(images.NAMES, _ends(*images.ENDINGS), images.open_file),
     Format("HDF5", _ends(".h5", ".hdf5", ".hdf", ".he5", ".nwb"), open_hdf5, "variable"),
     Format("NetCDF-4", _ends(".nc", ".nc4"), open_hdf5, "variable"),
     Format("MATLAB", _ends(".mat"), open_matlab, "variable"),
@@ -71,7 +71,7 @@ OBJECTS = [
     Format("h5netcdf group", _is("h5netcdf", "Group"), open_hdf5_group, "variable"),
     Format("netCDF4 group", _is("netCDF4", "Dataset"), open_netcdf_group, "variable"),
     Format("AnnData", _has("obs_names", "layers"), open_anndata_object, "variable"),
-    Format("nibabel image", _has("dataobj"), open_image),
+    Format("nibabel image", images.is_image, images.open_image),
     Format("NetCDF variable", _has("dimensions", "dtype"), open_netcdf_variable),
     Format("frame or array", _has(), open_in_memory, "annotations"),
 ]
