@@ -113,7 +113,9 @@ def period_of(dates: pd.Index) -> set[str]:
     for unit, slack in (("D", pd.Timedelta(0)), ("M", DAYS_APART), ("Y", DAYS_APART)):
         starts = values.astype(f"M8[{unit}]")
         if len(starts) and len(np.unique(starts)) == len(starts):
-            apart = min(np.ptp(values - starts), np.ptp(starts + np.timedelta64(1, unit) - values))
+            apart = min(
+                np.ptp(values - starts), np.ptp(starts + np.array(1, f"m8[{unit}]") - values)
+            )
             found |= {unit} if apart <= slack else set()
     return found
 
