@@ -1,11 +1,15 @@
 from . import errors as errors
 from . import plots as plots
+from .api.contrast import contrast as contrast
 from .api.directional_derivative import directional_derivative as directional_derivative
 from .api.dry_run import dry_run as dry_run
 from .api.fit import fit as fit
 from .api.fit_cv import fit_cv as fit_cv
 from .api.influence import influence as influence
+from .api.nested_cv import nested_cv as nested_cv
+from .api.noise_ceiling import noise_ceiling as noise_ceiling
 from .api.predict import predict as predict
+from .api.residuals import residuals as residuals
 from .api.score import score as score
 from .api.sensitivity import sensitivity as sensitivity
 from .compat.drop_ins import FracRidgeRegressor as FracRidgeRegressor

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, dataclass_transform, get_args, get_origin
 
 from fracdask.errors import InputError, a_few
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 Penalty = Literal["ridge", "lasso"]
 Keep = Literal["coef", "compact", "scores"]
+NestedKeep = Literal["scores", "predictions"]
 Missing = Literal["flag", "drop", "raise"]
 DesignMissing = Literal["raise", "drop"]
 Join = Literal["exact", "inner"]
@@ -76,6 +78,7 @@ class Whole(int):
 _Numbers = float | list[float]
 _Labels = Column | list[int | str]
 _Names = Literal[False] | str | list[str]
+_Folds = int | Literal["loo", "gcv"] | list[tuple[list[int], list[int]]]
 _Weights = dict[str | int, float]
 
 
@@ -121,6 +124,14 @@ def checked_flag(value: Any, name: str) -> bool:
     if getattr(value, "ndim", 0) or value not in (True, False):
         raise InputError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def checked_whole(value: Any, name: str, lowest: int, highest: int | None = None) -> int:
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not is_whole or value < lowest or (highest is not None and value > highest):
+        limit = "" if highest is None else f" to {highest:,}"
+        raise InputError(f"{name} must be a whole number from {lowest}{limit}, not {value!r}.")
+    return int(value)
 
 
 def checked_choice(value: object, name: str, *choices: str) -> str:
@@ -222,6 +233,12 @@ class TargetOptions(Options):
         "For counts: log(1 + value), or log2(1 + 1e6 × value / its sample's total).",
     )
     skip: int = option(0, int, "Leave out this many samples at the start of each run.")
+    average: Table | None = option(
+        None,
+        _Labels,
+        "A label for each sample, FILE:COLUMN, or a coordinate of the targets. Samples with one "
+        "label become their mean, which the design has one row for.",
+    )
 
 
 class JoinOptions(Options):
@@ -236,6 +253,32 @@ class ZScoreOptions(Options):
     """In Python this is `zscore_runs`."""
 
     zscore: bool = option(False, bool, "Standardise each target within each run.")
+
+
+class NestedOptions(Options):
+    outer: Folds | None = option(
+        None, _Folds, "The folds that are scored, given as `cv` is, which then sets the inner ones."
+    )
+    keep: NestedKeep = option("scores", NestedKeep, "Keep only the scores, or the predictions too.")
+
+
+class PermutationOptions(Options):
+    permutations: int = option(0, int, "Test each correlation against this many permutations.")
+    block: int | None = option(
+        None,
+        int,
+        "Permute blocks of this many samples. By default it follows from the predictions' "
+        "autocorrelation. 1 says that the samples are independent.",
+    )
+    random_state: int = option(0, int, "Seeds the permutations.")
+
+
+class CeilingOptions(Options):
+    conditions: Table | None = option(
+        None,
+        _Labels,
+        "Each sample's condition: labels, FILE:COLUMN, or a coordinate of the targets.",
+    )
 
 
 class ModelOptions(Options):
@@ -263,7 +306,7 @@ class ModelOptions(Options):
 class CvOptions(Options):
     cv: Folds | None = option(
         None,
-        int | Literal["loo", "gcv"] | list[tuple[list[int], list[int]]],
+        _Folds,
         'A number of folds, a splitter, a list of (train, test), "loo" or "gcv". By default each '
         "group or each run is held out once, and otherwise five folds are.",
     )
@@ -340,7 +383,15 @@ class RunOptions(Options):
 # The sections of a job file.
 DESIGN = (DesignOptions, FormulaOptions, SeriesOptions)
 TARGETS = (TargetOptions, ZScoreOptions)
-MODEL = (ModelOptions, CvOptions, SplitOptions, JoinOptions)
+MODEL = (
+    ModelOptions,
+    CvOptions,
+    SplitOptions,
+    JoinOptions,
+    NestedOptions,
+    PermutationOptions,
+    CeilingOptions,
+)
 CONTRAST = (ContrastOptions, SensitivityOptions, DirectionOptions, InfluenceOptions)
 # Of a design's options, a model that is already fitted can use only these.
 FOR_PREDICT = ("sample_id", "runs", "lags", "missing", "where")

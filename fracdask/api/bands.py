@@ -25,7 +25,7 @@ from fracdask.numerics.kernel import Workload
 from fracdask.operations.band_search import BandSearch
 from fracdask.operations.cross_validate import CrossValidate
 from fracdask.operations.fit import Fit
-from fracdask.run.job import Job, Samples, Search
+from fracdask.run.job import Job, Samples, Search, without_clashes
 from fracdask.targets.source import Coordinate
 
 MOST_CANDIDATES, MOST_SEARCHED_BANDS = 10_000, 100
@@ -68,7 +68,7 @@ class BandedStudy:
     def search_job(self, plain: Job, given: Any, method: str, options: Mapping[str, Any]) -> Job:
         study, band_of, problem = self.study, self.bands.of_column, self.study.design.problem
         given = "search" if given is None else given
-        weights = self._named(given) if isinstance(given, str) else self._checked(given)
+        weights = self.candidates(given, self.variances)
         is_wide = problem.matrix.shape[1] > len(problem.matrix) and has_plain_kernel(problem)
         is_dual = is_wide and study.model.missing != "drop" and study.model.keep != "scores"
         scored = replace(study.model, keep="scores")
@@ -108,8 +108,12 @@ class BandedStudy:
         coords["regressor_band"] = Coordinate(("regressor",), self.bands.labels)
         return replace(job, coords=coords, constants={"band_variance": (("band",), self.variances)})
 
-    def _named(self, name: str) -> Array:
-        names, variances = self.bands.names, self.variances
+    def candidates(self, given: Any, variances: Array) -> Array:
+        """(candidate, band), for bands of these variances."""
+        return self._named(given, variances) if isinstance(given, str) else self._checked(given)
+
+    def _named(self, name: str, variances: Array) -> Array:
+        names = self.bands.names
         if name == "single":
             return np.eye(len(names))
         if name != "search":
@@ -146,11 +150,6 @@ class BandedStudy:
         weights /= weights.max(axis=1, keepdims=True)  # or their sum could overflow
         weights[weights < 1e-100] = 0  # or their penalties could
         return weights / weights.sum(axis=1, keepdims=True)
-
-
-def without_clashes(coords: Mapping[str, Coordinate], dims: Any) -> dict[str, Coordinate]:
-    """The targets may have a coordinate of the same name as one of the result's dimensions."""
-    return {f"target_{name}" if name in dims else name: own for name, own in coords.items()}
 
 
 def _in_order(given: Any, names: pd.Index) -> Any:

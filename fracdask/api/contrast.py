@@ -1,177 +1,109 @@
-"""What the derivatives share: a fit at one level for each target, and the contrast of it."""
+"""`contrast`: a least-squares estimate, and its test."""
 
-import difflib
-import os
-from collections.abc import Callable, Mapping
+from __future__ import annotations
+
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from fracdask.api.fitted import sample_coordinates, shared_target_labels
+from fracdask.aliases import Contrast, Table
 from fracdask.api.study import Study
-from fracdask.design.checks import real_array
+from fracdask.design.contrasts import described, weights_of
 from fracdask.design.design import DesignLike
-from fracdask.design.rows import Rows
+from fracdask.design.runs import rows_of_runs
+from fracdask.design.splits import group_codes
 from fracdask.digests import digest
-from fracdask.engine.array_reader import ArrayReader
-from fracdask.errors import InputError, a_few
-from fracdask.files.location import Location
-from fracdask.labels.rule import Sides
-from fracdask.labels.selections import find_values, refuse_reordered
-from fracdask.numerics.arrays import Array
-from fracdask.numerics.derivatives import Contrast, DesignTerms
+from fracdask.docstrings import documented
+from fracdask.errors import InputError
+from fracdask.numerics.arrays import Array, precision_of
+from fracdask.numerics.significance.least_squares import LeastSquares, loadings_of
+from fracdask.operations.contrast import TTest
 from fracdask.operations.levels import Levels
-from fracdask.options import ContrastOptions, ModelOptions, StorageOptions
-from fracdask.result.open import open_result
-from fracdask.run.job import Job
+from fracdask.options import Join, JoinOptions, Missing, ModelOptions, RunKeywords
+from fracdask.run.execution import run_job
+from fracdask.run.job import Samples
 from fracdask.targets.open import TargetsLike
-from fracdask.targets.source import Coordinate
-
-SMALLER = 'Use wrt="targets", fewer `columns`, or fracdask.influence'
 
 
-class ContrastStudy(Study):
-    def __init__(
-        self,
-        design: DesignLike,
-        targets: TargetsLike,
-        held: ContrastOptions,
-        join: str,
-        storage_options: StorageOptions,
-    ) -> None:
-        if (held.fraction is None) == (held.alpha is None):
-            raise InputError("Give either `fraction` or `alpha`: the one that is held fixed.")
-        self.dim = "alpha" if held.fraction is None else "fraction"
-        levels, model = Levels(self.dim, np.ones(1)), ModelOptions()
-        super().__init__(design, targets, levels, model, join, storage_options)
-        level = getattr(held, self.dim)
-        if isinstance(level, str | os.PathLike):
-            level = open_result(level, storage_options=storage_options)
-        if self.design.bands is not None or "band" in getattr(level, "dims", ()):
+@documented
+def contrast(
+    design: DesignLike,
+    targets: TargetsLike,
+    *,
+    of: Contrast,
+    groups: Table | None,
+    missing: Missing = ModelOptions.missing,
+    join: Join = JoinOptions.join,
+    **run: Unpack[RunKeywords],
+) -> xr.Dataset:
+    """Estimate a coefficient or contrast by least squares, and test it against 0.
+
+    Parameters
+    ----------
+    groups : array, series, path, column of the formula's table, or None
+        None says that the samples are independent. Labels, such as runs or donors, say that only
+        the groups are, and give a leave-one-group-out standard error.
+
+    Returns
+    -------
+    xarray.Dataset
+        `estimate`, `se`, `t`, `df`, the two-sided `p_value`, `q_value` and `status` (target).
+
+    Examples
+    --------
+    >>> tested = fracdask.contrast(X, Y, of={0: 1, 1: -1}, groups=None)
+    >>> tested.df.values[0].item(), int((tested.q_value < 0.05).sum()) > 0
+    (56.0, True)
+    """
+    least_squares, model = Levels("fraction", np.ones(1)), ModelOptions(missing=missing)
+    study = Study(design, targets, least_squares, model, join, run.get("storage_options"), groups)
+    own, problem = study.design, study.design.problem
+    weights, offset = weights_of(of, own)
+    members = _members(study.groups, problem.weights)
+    name = described(own, weights, offset)
+
+    def build(_: Samples) -> TTest:
+        factors, loadings = own.factors, loadings_of(problem, own.factors, weights, offset)
+        if loadings is None:
             raise InputError(
-                "Derivatives are not offered with bands. Use a plain design, whose "
-                "`penalty_weights` are 1 / each column's band weight."
+                f"The design cannot estimate {name}: its columns are constant, fixed by the "
+                "constraints, or made up of other columns or the nuisance. Test a difference "
+                "between such columns, or remove those that repeat them."
             )
-        self.level_store = getattr(level, "encoding", {}).get("source", "")
-        self.level = self._level(level)
-        weakest = self.level[self.level > 0].min(initial=1)
-        self.levels = Levels(self.dim, np.array([weakest]))
-        self.weights, self.offset = self._contrast(held.of)
-        # A formula is differentiated by its numeric covariates, any other design by its columns.
-        encoding = self.design.encoding
-        self.names = self.design.regressors if encoding is None else pd.Index(list(encoding.means))
-
-    def _level(self, given: Any) -> Array:
-        if isinstance(given, xr.Dataset):
-            if given.attrs.get("penalty") == "lasso":
-                raise InputError(
-                    "The lasso has no sensitivity here. Give the result of a ridge fit."
-                )
-            if f"best_{self.dim}" not in given:
-                raise InputError(f"A result given as `{self.dim}` must come from fit_cv.")
-            given = given[f"best_{self.dim}"]
-        own = self.aligned.coords["target"].values
-        if isinstance(given, pd.Series | Mapping):
-            given = xr.DataArray(pd.Series(given).rename_axis("target"))
-        values = real_array(given, self.dim).astype(np.float64)
-        if isinstance(given, xr.DataArray) and given.ndim == 1 and given.dims[0] in given.indexes:
-            labels = given.rename({given.dims[0]: "target"})["target"]
-            found, wanted = shared_target_labels(labels, self.aligned)
-            own_first = Sides(f"`{self.dim}`", "the targets", "target")
-            refuse_reordered(found, labels.attrs, wanted, own_first)
-            order = find_values(wanted, found, Sides("the targets", f"`{self.dim}`", "target"))
-            values = values if order is None else values[order]
-        if values.shape not in ((), (len(own),)):
+        solver = LeastSquares(factors.whole_basis(), loadings, tuple(members.values()))
+        complete = solver.subsets(problem.weights[None] > 0)
+        if not complete.is_estimable.all():
+            needed = list(members)[np.argmin(complete.is_estimable[0, 1:])]
             raise InputError(
-                f"{self.dim} must be one value, or one for each of the {len(own):,} targets."
+                f"Without the group {str(needed)!r}, the design cannot estimate {name}, so it has "
+                "no standard error across groups. Each level needs at least two groups."
             )
-        largest = 1 if self.dim == "fraction" else np.inf
-        if (values < 0).any() or (values > largest).any() or np.isnan(values).all():
-            raise InputError(f"{self.dim} must lie in [0, {largest}].")
-        return values.reshape(-1)
+        if factors.spare_samples < 1:
+            raise InputError(
+                "Least squares fits every sample exactly, which leaves nothing to test against. "
+                "Use fewer regressors."
+            )
+        precision = precision_of(study.aligned.columns.source.dtype)
+        settings = problem.intercept, offset, precision, missing == "drop"
+        return TTest(solver, factors.root_weights, *settings, tuple(complete))
 
-    def _contrast(self, of: Any) -> tuple[Array, float]:
-        weights, offset = np.zeros(self.design.shape[1]), 0.0
-        for name, weight in (of if isinstance(of, Mapping) else {of: 1.0}).items():
-            if name == "intercept" and name not in self.design.regressors:
-                if not self.design.problem.intercept:
-                    raise InputError('of="intercept" needs a design with an intercept.')
-                offset = float(weight)
-            else:
-                weights[position(name, self.design.regressors)] = weight
-        if not np.isfinite([*weights, offset]).all() or not (weights.any() or offset):
-            raise InputError("`of` must have finite weights, not all of them 0.")
-        return weights, offset
-
-    def rows(self) -> Rows:
-        """The design's rows, for pairing a direction with them."""
-        rows = self.design.rows.copy()
-        rows.labels = replace(rows.labels, used=frozenset(self.design.regressors))
-        rows.companions = [*rows.companions, *self.aligned.companions]
-        return rows
-
-    def chain(self, index: int) -> Array:
-        assert self.design.encoding is not None
-        assert self.design.covariates is not None
-        return self.design.encoding.matrix(self.design.covariates, by=self.names[index]).to_numpy()
-
-    def fields_at_level(self, moved: Array | None) -> dict[str, Any]:
-        """The fields of an `AtOneLevel`. `moved` marks the design's columns that are varied."""
-        problem = self.design.problem
-        shared = self.fields(problem)
-        shared["keep"] = "scores"  # but with the map to the coefficients, which a contrast needs
-        contrast, terms = Contrast.of(shared["kernel"].factors, self.weights, self.offset), None
-        if moved is not None:
-            terms = DesignTerms.of(problem, shared["kernel"].factors, contrast)
-            needs_least_squares = (
-                self.level > 0 if self.dim == "fraction" else self.level == 0
-            ).any()
-            bad = moved & (terms.undefined | (terms.breaks_rank & needs_least_squares))
-            if bad.any():
-                raise InputError(
-                    f"No derivative exists by {a_few(self.design.regressors[bad])}: a change there "
-                    "would change the design's rank. Leave them out of `columns`, use "
-                    'wrt="targets" or, if they are penalised and not constant, fix a '
-                    "positive alpha."
-                )
-        return {**shared, "contrast": contrast, "terms": terms}
-
-    def job_at_level(
-        self, name: str, build: Callable[[Any], Any], regressors: Any = None, **options: Any
-    ) -> Job:
-        contrast = dict(zip(map(str, self.design.regressors), self.weights.tolist(), strict=True))
-        of = {
-            key: weight
-            for key, weight in {**contrast, "(intercept)": self.offset}.items()
-            if weight
-        }
-        held = str(self.level[0]) if len(self.level) == 1 else digest(self.level)
-        job = self.job(name, build, options={"of": str(of), self.dim: held, **options})
-        coords = sample_coordinates(self.design)
-        if regressors is not None:
-            coords["regressor"] = Coordinate(("regressor",), regressors)
-        is_local = os.path.isabs(self.level_store)
-        return replace(
-            job,
-            locations=[*job.locations, Location(self.level_store)] if is_local else job.locations,
-            coords={**self.aligned.coords, **coords},
-            attrs={
-                key: value
-                for key, value in job.attrs.items()
-                if key not in ("keep", f"{self.dim}s")
-            },
-            model_parts=[ArrayReader(np.broadcast_to(self.level, (1, job.targets)))],
-            summable=False,
-            smaller=SMALLER,
-        )
+    options = {"of": name, "groups": len(members), "groups_digest": digest(list(members.values()))}
+    job = study.job("contrast", build, options=options)
+    unused = ("keep", "penalty", "fractions")
+    attrs = {key: value for key, value in job.attrs.items() if key not in unused}
+    job = replace(
+        job, coords=study.aligned.coords, attrs=attrs, summable=False, smaller="Use a mask"
+    )
+    return run_job(replace(job, describe=lambda _: study.describe(own.factors)), **run)
 
 
-def position(name: Any, names: pd.Index) -> int:
-    text = [str(each) for each in names]
-    if str(name) not in text:
-        near = difflib.get_close_matches(str(name), text, cutoff=0.4) or text
-        raise InputError(f"There is no regressor {name!r}. The nearest names are {a_few(near)}.")
-    return text.index(str(name))
+def _members(groups: Any, weights: Array) -> dict[Any, Array]:
+    if groups is None:
+        return {}
+    group_codes(groups, len(weights))
+    members = {name: rows for name, rows in rows_of_runs(groups).items() if weights[rows].any()}
+    if len(members) < 2:
+        raise InputError("Only one group has any weight. Give at least two.")
+    return members

@@ -9,9 +9,10 @@ import numpy as np
 import xarray as xr
 
 from fracdask.aliases import ByTarget, Contrast, Table
-from fracdask.api.contrast import ContrastStudy, position
 from fracdask.api.fitted import match_targets
+from fracdask.api.one_level import ContrastStudy
 from fracdask.design.checks import checked_matrix
+from fracdask.design.contrasts import position
 from fracdask.design.design import DesignLike
 from fracdask.digests import digest
 from fracdask.docstrings import documented
@@ -70,6 +71,8 @@ def directional_derivative(
     job = study.job_at_level("directional_derivative", build, d_design=digest(direction))
     if d_targets is not None:
         opened = open_targets(d_targets, storage_options=run.get("storage_options"))
+        if opened.average is not None:
+            raise InputError("d_targets cannot be averaged. Give a change in the means themselves.")
         own = labelled(study.aligned.coords, {})["target"]
         rows = study.rows()
         change = match_targets(own, opened.align(rows, join), "the targets")

@@ -89,7 +89,7 @@ def fit_cv(
         study.runs,
         shuffle_seed,
     )
-    _check_method(method, len(splits), penalty, select)
+    check_method(method, len(splits), penalty, select)
     whole_path = per_target and fractions is None and alphas is None
     options = choice.attributes() | {"whole_path": int(whole_path)}
 
@@ -109,7 +109,7 @@ def fit_cv(
     return run_job(job, **run)
 
 
-def _check_method(method: str, splits: int, penalty: str, select: str) -> None:
+def check_method(method: str, splits: int, penalty: str, select: str) -> None:
     if penalty == "lasso" and method != "folds":
         raise InputError(f'The lasso has no closed form for cv="{method}". Give a number of folds.')
     if select == "1se" and (method == "gcv" or splits == 1):

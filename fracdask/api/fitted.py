@@ -200,6 +200,12 @@ def _without_keys(design: Design, result: xr.Dataset) -> Design:
     return design.with_rows(rows)
 
 
+def only_variable(result: xr.Dataset, name: str) -> xr.DataArray:
+    array = result[name].assign_attrs(result.attrs)
+    array.encoding = result.encoding
+    return array
+
+
 def sample_coordinates(design: Design) -> dict[str, Coordinate]:
     rows, labels, main = design.rows, design.samples, design.rows.labels.main
     index = rows.in_use(pd.RangeIndex(rows.labels.size)) if labels is None else labels

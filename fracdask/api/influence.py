@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from fracdask.aliases import ByTarget, Contrast
-from fracdask.api.contrast import ContrastStudy
+from fracdask.api.one_level import ContrastStudy
 from fracdask.design.design import DesignLike
 from fracdask.docstrings import documented
 from fracdask.errors import InputError

@@ -7,7 +7,7 @@ from typing import Unpack
 import xarray as xr
 
 from fracdask.aliases import Result
-from fracdask.api.fitted import FittedModel, sample_coordinates
+from fracdask.api.fitted import FittedModel, only_variable, sample_coordinates
 from fracdask.design.design import DesignLike
 from fracdask.docstrings import documented
 from fracdask.operations.predict import Predict
@@ -39,6 +39,4 @@ def predict(
         return Predict(**model.fields(model.in_own_terms(samples.problem).matrix))
 
     whole = run_job(model.job("predict", build, sample_coordinates(model.design)), **run)
-    prediction = whole["prediction"].assign_attrs(whole.attrs)
-    prediction.encoding = whole.encoding
-    return prediction
+    return only_variable(whole, "prediction")

@@ -22,9 +22,9 @@ from fracdask.numerics.lasso.kernel import LassoKernel
 from fracdask.numerics.ridge.kernel import RidgeKernel
 from fracdask.operations.base import Operation
 from fracdask.operations.levels import Levels
-from fracdask.operations.path import PathOperation, alphas_fit_float32
+from fracdask.operations.path import alphas_fit_float32
 from fracdask.options import ModelOptions, StorageOptions
-from fracdask.run.job import Job, Samples
+from fracdask.run.job import Job, Samples, Search
 from fracdask.targets.open import TargetsLike, open_targets
 from fracdask.targets.source import Coordinate
 
@@ -78,10 +78,7 @@ class Study:
 
     @property
     def runs(self) -> Array:
-        if self.design.runs is not None:
-            return self.design.runs
-        by_run = self.aligned.zscore_runs
-        return self.design.rows.in_use(self.aligned.items) if by_run is None else by_run
+        return self.aligned.runs_beside(self.design.rows)
 
     @property
     def workload(self) -> Workload:
@@ -101,7 +98,7 @@ class Study:
     def job(
         self,
         name: str,
-        build: Callable[[Samples], Operation],
+        build: Callable[[Samples], Operation] | Search,
         splits: Sequence[Split] = (),
         options: Mapping[str, Any] = {},
     ) -> Job:
@@ -135,14 +132,13 @@ class Study:
             summable=self.model.missing != "drop" and options.get("cv") != "loo",
             locations=targets.locations,
             named=targets.are_files,
-            describe=self._describe,
+            describe=lambda operation: self.describe(operation.factors),
             files=self.files,
             footprint=self.footprint,
             design_bytes=self.design.held_bytes,
         )
 
-    def _describe(self, operation: PathOperation) -> dict[str, Any]:
-        factors = operation.factors
+    def describe(self, factors: Factors) -> dict[str, Any]:
         values = np.sqrt(factors.alpha_unit / factors.rates[factors.unpenalised :])
         shown = np.linspace(0, len(values) - 1, min(len(values), MOST_SINGULAR_VALUES))
         collinear = self.design.regressors[factors.collinear[:MOST_NAMED_COLLINEAR]]

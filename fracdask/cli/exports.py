@@ -39,7 +39,10 @@ class Exports:
 
 def _small_inputs(job: Any) -> list[Location]:
     design, model = job.design, job.model
+    labels = files_among(model.groups, model.conditions, job.targets and job.targets.average)
+    if design is None:
+        return [Location(file) for file in labels]
     matrices = design.matrix.values() if isinstance(design.matrix, dict) else [design.matrix]
     tables = map(as_runs, (*matrices, design.nuisance))
-    files = files_among(*tables, design.sample_weight, design.runs, model.groups)
+    files = files_among(*tables, design.sample_weight, design.runs) + labels
     return [Location(file) for file in files]

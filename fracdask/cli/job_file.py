@@ -69,6 +69,9 @@ class ClusterSection(Section):
         return self
 
 
+Function = Literal[
+    "fit", "fit_cv", "nested_cv", "predict", "score", "residuals", "contrast", "noise_ceiling"
+]
 Files = Place | list[Place]
 DesignSection = _section("design", *options.DESIGN, matrix=Files | dict[str, Files])
 TargetsSection = _section(
@@ -76,7 +79,13 @@ TargetsSection = _section(
 )
 ContrastSection = _section("sensitivity", *options.CONTRAST)
 ModelSection = _section(
-    "model", *options.MODEL, result=(Place | None, None), sensitivity=(ContrastSection | None, None)
+    "model",
+    *options.MODEL,
+    shared=("of",),
+    function=(Function | None, None),
+    keep=(options.Keep | options.NestedKeep | None, None),
+    result=(Place | None, None),
+    sensitivity=(ContrastSection | None, None),
 )
 RunSection = _section(
     "run",
@@ -87,7 +96,7 @@ RunSection = _section(
 )
 JobFile = _section(
     "job",
-    design=DesignSection,
+    design=(DesignSection | None, None),
     targets=(TargetsSection | None, None),
     model=(ModelSection, ModelSection()),
     run=RunSection,
@@ -117,19 +126,20 @@ def from_options(given: dict[str, Any]) -> Any:
     def keys_of(section: Any) -> dict[str, Any]:
         return {key: given[key] for key in section.model_fields if key in given}
 
-    given = given | {"matrix": given["design"], "source": given.get("targets")}
-    if "of" in given:
+    given = given | {"matrix": given.get("design"), "source": given.get("targets")}
+    if "of" in given and "function" not in given:
         given["sensitivity"] = keys_of(ContrastSection)
+        del given["of"]
     if "workers" in given:
         given["cluster"] = {"workers": given["workers"]}
-    sections = {"design": DesignSection, "model": ModelSection, "run": RunSection}
-    if "targets" in given:
-        sections["targets"] = TargetsSection
+    sections = {"design": DesignSection, "targets": TargetsSection}
+    sections = {name: own for name, own in sections.items() if name in given}
+    sections |= {"model": ModelSection, "run": RunSection}
     document = {name: keys_of(section) for name, section in sections.items()}
-    document["design"]["missing"] = given.get("design_missing")
+    document.get("design", {})["missing"] = given.get("design_missing")
     # One name is the design's, and the targets' key is then found by its values.
     ours, _, theirs = given.get("sample_id", "").partition("=")
-    for section, names in (("design", ours), ("targets", theirs)):
+    for section, names in (("design", ours), ("targets", theirs if "design" in given else ours)):
         chosen = False if names.lower() == "false" else names.split(",")
         document.get(section, {})["sample_id"] = chosen if names else None
     return _validated(document, "The options")

@@ -40,15 +40,20 @@ Exports = Annotated[list[str] | None, Option(help="Also write VARIABLE=FILE. May
 
 
 def _job_command(
-    name: str, help: str, arguments: dict[str, Any], *groups: type[Options], only: Any = None
+    name: str,
+    help: str,
+    arguments: dict[str, Any],
+    *wanted: type[Options] | str,
+    function: str = "",
 ) -> None:
-    """A command with every option of these groups or, of the design's, `only` some."""
-    chosen = [
-        own
-        for group in (*options.DESIGN, *groups, options.RunOptions)
-        for own in fields(group)
-        if own.metadata["written"] and (not only or group not in options.DESIGN or own.name in only)
-    ]
+    """A command with every option of these groups, and with single options by their names."""
+    every = {in_a_command(own): own for group in Options.__subclasses__() for own in fields(group)}
+    listed = [[every[own]] if isinstance(own, str) else fields(own) for own in wanted]
+    by_name = {
+        in_a_command(own): own for some in (*listed, fields(options.RunOptions)) for own in some
+    }
+    chosen = [own for own in by_name.values() if own.metadata["written"]]
+    required = ("out", "of", "conditions", *["groups"] * (function == "contrast"))
 
     def command(**values: Any) -> None:
         from fracdask.cli.job_file import from_options
@@ -58,7 +63,10 @@ def _job_command(
         for own in chosen:
             if (name := in_a_command(own)) in given and name != "sample_id":
                 given[name] = parsed(given[name], own.metadata["written"])
-        given["design"] = design_files(given["design"])
+        if "design" in given:
+            given["design"] = design_files(given["design"])
+        if function:
+            given["function"] = function
         given["export"] = dict(pairs(given.get("export", ())))
         print(run_job_file(from_options(given), given["dry_run"]))
 
@@ -66,7 +74,7 @@ def _job_command(
     keyword = Parameter.KEYWORD_ONLY
     parameters = [
         *(Parameter(n, keyword, annotation=kind) for n, kind in arguments.items()),
-        *(flag(own, required=own.name in ("out", "of")) for own in chosen),
+        *(flag(own, required=own.name in required) for own in chosen),
         *(Parameter(n, keyword, annotation=kind, default=d) for n, (kind, d) in extras.items()),
     ]
     command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
@@ -99,38 +107,81 @@ def demo(
         print(text, flush=True)
 
 
+def _of_design(names: tuple[str, ...]) -> list[str]:
+    chosen = (own for group in options.DESIGN for own in fields(group) if own.name in names)
+    return [in_a_command(own) for own in chosen]
+
+
+_STUDY = {"design": DesignPath, "targets": TargetsPath}
+_READING = (*options.TARGETS, options.JoinOptions)
 _job_command(
     "fit",
     "Fit every target. Any of the cross-validation options makes it choose the fraction.",
-    {"design": DesignPath, "targets": TargetsPath},
-    *options.TARGETS,
+    _STUDY,
+    *options.DESIGN,
+    *_READING,
     options.ModelOptions,
     options.CvOptions,
-    options.JoinOptions,
+)
+_job_command(
+    "nested",
+    "Score cross-validated fits on outer folds that they have not seen.",
+    _STUDY,
+    *options.DESIGN,
+    *_READING,
+    options.ModelOptions,
+    options.CvOptions,
+    options.NestedOptions,
+    function="nested_cv",
 )
 _job_command(
     "predict",
     "Predict every target for new samples.",
     {"result": ResultPath, "design": DesignPath},
+    *_of_design(options.FOR_PREDICT),
     options.SplitOptions,
-    only=options.FOR_PREDICT,
 )
 _job_command(
     "score",
-    "Score a result on new samples.",
-    {"result": ResultPath, "design": DesignPath, "targets": TargetsPath},
-    *options.TARGETS,
+    "Score a result on new samples, and test the scores by permutations.",
+    {"result": ResultPath, **_STUDY},
+    *_of_design(options.FOR_SCORE),
+    *_READING,
     options.SplitOptions,
-    options.JoinOptions,
-    only=options.FOR_SCORE,
+    options.PermutationOptions,
+)
+_job_command(
+    "residuals",
+    "Take a result's predictions, and the nuisance, from the targets.",
+    {"result": ResultPath, **_STUDY},
+    *_of_design(options.FOR_SCORE),
+    *_READING,
+    function="residuals",
+)
+_job_command(
+    "contrast",
+    "Estimate and test a contrast by least squares. For independent samples, give --groups none.",
+    _STUDY,
+    *options.DESIGN,
+    *_READING,
+    *("of", "groups", "missing"),
+    function="contrast",
+)
+_job_command(
+    "ceiling",
+    "Estimate how much of each target's variance repeats with the conditions.",
+    {"targets": TargetsPath},
+    *_READING,
+    *("conditions", "sample_id"),
+    function="noise_ceiling",
 )
 _job_command(
     "sensitivity",
     "Show which data drives a coefficient: by each value, by sample (--top), or along a change.",
-    {"design": DesignPath, "targets": TargetsPath},
-    *options.TARGETS,
+    _STUDY,
+    *options.DESIGN,
+    *_READING,
     *options.CONTRAST,
-    options.JoinOptions,
 )
 
 

@@ -30,10 +30,10 @@ def run_job_file(job: Any, only_plan: bool) -> str:
     """Return the text to print."""
     started = perf_counter()
     operation, arguments = _operation(job)
-    _refuse_idle_options(job, operation)
     targets = _targets(job) if job.targets else None
-    inputs = [own for own in (job.model.result, _design(job, targets), targets) if own is not None]
-    arguments |= job.model.given(options.JoinOptions) | job.run.given(options.RunOptions)
+    design = _design(job, targets) if job.design else None
+    inputs = [own for own in (job.model.result, design, targets) if own is not None]
+    arguments |= job.run.given(options.RunOptions)
     exports = Exports(job, targets.locations if targets else ())
     if only_plan or job.run.cluster:
         # Mistakes are reported before any worker is started or queued.
@@ -49,49 +49,64 @@ def run_job_file(job: Any, only_plan: bool) -> str:
 
 def _operation(job: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The function that the job's keys ask for, and its options."""
-    model, contrast = job.model, job.model.sensitivity
-    if job.targets is None and model.result is None:
-        raise InputError(
-            "`targets` is required, unless `model.result` names a fit to predict from."
-        )
+    model, derivative = job.model, job.model.sensitivity
     if job.run.client and job.run.cluster:
         raise InputError("Give either `client` or `cluster` (--workers), not both.")
-    if model.result is not None:
-        return fracdask.predict if job.targets is None else fracdask.score, model.given(
-            options.SplitOptions
-        )
-    if contrast is None:
-        chooses = model.given(options.CvOptions) or isinstance(model.band_weights, str)
-        given = model.given(options.ModelOptions, options.CvOptions)
-        return fracdask.fit_cv if chooses else fracdask.fit, given
-    if contrast.of is None:
-        raise InputError("`sensitivity` needs `of`: a regressor, or weights by name.")
-    given = contrast.given(*options.CONTRAST)
-    if contrast.given(options.DirectionOptions):
-        return fracdask.directional_derivative, given
-    return fracdask.influence if "k" in given else fracdask.sensitivity, given
-
-
-def _refuse_idle_options(job: Any, operation: Callable[..., Any]) -> None:
-    design, name = job.design, operation.__name__
-    of_design, of_model = design.given(*options.DESIGN), job.model.given(*options.MODEL)
-    if job.model.sensitivity is not None:
-        of_model |= job.model.sensitivity.given(*options.CONTRAST)
-    useful = set({"predict": options.FOR_PREDICT, "score": options.FOR_SCORE}.get(name, of_design))
-    formula = design.formula if job.model.result is None else _stored_formula(job)
-    if design.formula == formula:
-        useful.add("formula")
-    in_targets = job.targets and (job.targets.zscore or job.targets.skip)
-    if not (design.given(options.SeriesOptions) or in_targets or name in ("fit_cv", "score")):
-        useful.discard("runs")
-    if formula is None:
-        useful -= {"props", "bands", "where"}
-    idle = _changed(of_design, options.DESIGN) - useful
-    idle |= _changed(of_model, options.MODEL) - set(signature(operation).parameters)
+    operation = getattr(fracdask, model.function or _evident_function(job))
+    given = model.given(*options.MODEL) | ({} if model.of is None else {"of": model.of})
+    given |= {} if derivative is None else derivative.given(*options.CONTRAST)
+    parameters, name = signature(operation).parameters, operation.__name__
+    inputs = {"result": model.result, "design": job.design, "targets": job.targets}
+    present = given.keys() | {key for key, own in inputs.items() if own is not None}
+    if name == "contrast" and "groups" in model.model_fields_set:
+        given["groups"] = None if str(model.groups).lower() == "none" else model.groups
+        present.add("groups")
+    if absent := [
+        key for key, own in parameters.items() if own.default is own.empty and key not in present
+    ]:
+        hint = " `groups: none` says that the samples are independent." * ("groups" in absent)
+        raise InputError(f"In a job of `{name}`, `{absent[0]}` is required.{hint}")
+    idle = _changed(given, options.MODEL) | (present & inputs.keys())
+    idle = idle - parameters.keys() | _idle_in_design(job, name)
     if idle:
         raise InputError(
             f"In this job of `{name}`, {a_few(sorted(idle))} would have no effect. Leave it out."
         )
+    return operation, {key: value for key, value in given.items() if key in parameters}
+
+
+def _evident_function(job: Any) -> str:
+    model, derivative = job.model, job.model.sensitivity
+    if model.result is not None:
+        return "predict" if job.targets is None else "score"
+    if derivative is not None:
+        if derivative.given(options.DirectionOptions):
+            return "directional_derivative"
+        return "sensitivity" if derivative.k is None else "influence"
+    for key, name in (("of", "contrast"), ("conditions", "noise_ceiling"), ("outer", "nested_cv")):
+        if getattr(model, key) is not None:
+            return name
+    chooses = model.given(options.CvOptions) or isinstance(model.band_weights, str)
+    return "fit_cv" if chooses else "fit"
+
+
+def _idle_in_design(job: Any, name: str) -> set[str]:
+    if (design := job.design) is None:
+        return set()
+    given = design.given(*options.DESIGN)
+    useful = set(given)
+    if job.model.result is not None:
+        useful = set(options.FOR_PREDICT if name == "predict" else options.FOR_SCORE)
+    formula = design.formula if job.model.result is None else _stored_formula(job)
+    if design.formula == formula:
+        useful.add("formula")
+    in_targets = job.targets and (job.targets.zscore or job.targets.skip)
+    uses_runs = name in ("fit_cv", "nested_cv", "score", "residuals")
+    if not (design.given(options.SeriesOptions) or in_targets or uses_runs):
+        useful.discard("runs")
+    if formula is None:
+        useful -= {"props", "bands", "where"}
+    return _changed(given, options.DESIGN) - useful
 
 
 def _changed(given: dict[str, Any], groups: Any) -> set[str]:

@@ -47,11 +47,25 @@ def _outcome(attrs: Mapping[str, Any]) -> dict[str, str]:
         "Design": design,
         "Samples": _matching(attrs.get("matched_by")),
         "Folds": attrs.get("folds", ""),
+        "Test": _test(attrs),
         "Left out": "; ".join(filter(None, [in_words(attrs), attrs.get("totals_left_out")])),
         "Collinear": attrs.get("collinear_regressors", ""),
         "Status": ", ".join(f"{count:,} {name}" for name, count in counts.items() if count),
         "Absent": f"{absent:,} input chunks were read as the fill value" if absent else "",
     }
+
+
+def _test(attrs: Mapping[str, Any]) -> str:
+    if "permutations" in attrs:
+        return (
+            "{permutations:,} permutations of blocks of {block:,}, in {runs:,} run(s)".format_map(
+                attrs
+            )
+        )
+    if attrs.get("operation") != "contrast":
+        return ""
+    across = f"across {attrs['groups']:,} groups" if attrs["groups"] else "for independent samples"
+    return f"{attrs['of']}, {across}"
 
 
 def _matching(key: str | None) -> str:

@@ -21,7 +21,7 @@ from fracdask.design.files import as_runs, files_among
 from fracdask.design.formula import mentions, parse
 from fracdask.design.known_runs import noted_runs
 from fracdask.design.left_out import counted, rows_not_selected, rows_with_nan
-from fracdask.design.mapped import some_rows
+from fracdask.design.mapped import rows_of_problem
 from fracdask.design.matrices import LabelledMatrix, labelled_matrix
 from fracdask.design.nuisance import gathered
 from fracdask.design.rows import Rows, rows_of
@@ -275,12 +275,7 @@ class Design:
         if not problem.weights[rows].any():
             raise InputError("sample_weight is zero for every sample that is not left out.")
         design._factored = []
-        design.problem = replace(
-            problem,
-            matrix=some_rows(problem.matrix, rows),
-            nuisance=problem.nuisance[rows],
-            weights=problem.weights[rows],
-        )
+        design.problem = rows_of_problem(problem, rows)
         if mapping_of(design.problem.matrix) is None:
             design.held_bytes = self.held_bytes + design.problem.matrix.nbytes
         return design

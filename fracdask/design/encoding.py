@@ -6,7 +6,7 @@ import math
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from itertools import product
 from typing import Any
@@ -58,11 +58,14 @@ class Encoding:
         given = _checked_props(props or {}, levels, covariates, terms)
         named = {name: [c.argument, c.transform] for name, c in covariates.items()}
         encoding = cls(named, terms, levels, {}, given, formula.intercept)
-        for name, covariate in covariates.items():
-            if name not in levels:
-                mean = float(np.average(numeric_values(table, covariate), weights=weights))
-                encoding.means[name] = mean if encoding.is_centred(name) else 0.0
-        return encoding
+        return encoding.centred_on(table, weights)
+
+    def centred_on(self, table: pd.DataFrame, weights: Array) -> "Encoding":
+        means = {}
+        for name in (name for name in self.covariates if name not in self.levels):
+            mean = float(np.average(numeric_values(table, self.covariate(name)), weights=weights))
+            means[name] = mean if self.is_centred(name) else 0.0
+        return replace(self, means=means)
 
     def covariate(self, name: str) -> Covariate:
         return Covariate(name, *self.covariates[name])

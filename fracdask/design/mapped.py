@@ -1,5 +1,6 @@
 """Join and cut matrices so that those in files stay in files."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from fracdask.design.zarr_file import spilled
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.factor.pieces import ALL, column_spans, mapping_of, part_of
+from fracdask.numerics.factor.problem import Problem
 
 
 def side_by_side(matrices: list[Array]) -> Array:
@@ -22,6 +24,11 @@ def some_rows(matrix: Array, rows: Array) -> Array:
     if mapping_of(matrix) is None:
         return matrix[rows]
     return np.asarray(spilled(_in_pieces(matrix)[rows]))
+
+
+def rows_of_problem(problem: Problem, rows: Array) -> Problem:
+    matrix, nuisance = some_rows(problem.matrix, rows), problem.nuisance[rows]
+    return replace(problem, matrix=matrix, nuisance=nuisance, weights=problem.weights[rows])
 
 
 def _in_pieces(matrix: Array) -> Any:

@@ -16,6 +16,7 @@ from fracdask.numerics.arrays import Array
 from fracdask.numerics.cv.folds import Split
 from fracdask.numerics.cv.scores import MSE
 from fracdask.numerics.factor.problem import Problem
+from fracdask.options import checked_whole
 
 CLOSED_FORMS = {"loo": "leave one out", "gcv": "generalised cross-validation"}
 MOST_FOLDS = 10_000
@@ -37,7 +38,7 @@ def checked_splits(
 ) -> Splits:
     if problem.samples < 2:
         raise InputError("Cross-validation needs at least two samples.")
-    codes = None if groups is None else _group_codes(groups, len(problem.matrix))
+    codes = None if groups is None else group_codes(groups, len(problem.matrix))
     is_count = cv is None or isinstance(cv, int | np.integer)
     _check_seed(shuffle_seed, is_count)
     if isinstance(cv, str):
@@ -58,7 +59,7 @@ def checked_splits(
         )
     listed = [_checked(split, k, problem.weights, scoring) for k, split in enumerate(listed)]
     if codes is not None and not is_count:
-        _refuse_cut_groups(listed, np.asarray(groups), codes, problem.weights, type(cv).__name__)
+        refuse_cut_groups(listed, groups, problem.weights, type(cv).__name__)
     if not are_blind(listed, problem):
         return Splits("folds", listed, description)
     if is_count and codes is None and (across := _second_try(cv, problem, runs)):
@@ -90,8 +91,7 @@ def among_rows_in_use(cv: Any, rows: Rows) -> Any:
 def _check_seed(seed: Any, is_count: bool) -> None:
     if seed is None:
         return
-    if type(seed) is bool or not isinstance(seed, int | np.integer) or seed < 0:
-        raise InputError(f"shuffle_seed must be a whole number from 0, not {seed!r}.")
+    checked_whole(seed, "shuffle_seed", 0)
     if not is_count:
         raise InputError("shuffle_seed has no effect on this cv. Give a number of folds.")
 
@@ -113,7 +113,7 @@ def _closed_form(cv: str, codes: Array | None, scoring: str) -> str:
     return cv
 
 
-def _group_codes(groups: Any, samples: int) -> Array:
+def group_codes(groups: Any, samples: int) -> Array:
     labels = np.asarray(groups)
     if labels.shape != (samples,):
         raise InputError(
@@ -175,9 +175,8 @@ def _held_out_in_turn(fold_of: Array) -> Iterable[Split]:
         yield np.flatnonzero(fold_of != k), np.flatnonzero(fold_of == k)
 
 
-def _refuse_cut_groups(
-    splits: Sequence[Split], groups: Array, codes: Array, weights: Array, splitter: str
-) -> None:
+def refuse_cut_groups(splits: Sequence[Split], groups: Any, weights: Array, splitter: str) -> None:
+    groups, codes = np.asarray(groups), group_codes(groups, len(weights))
     for k, split in enumerate(splits):
         train, test = (rows[weights[rows] > 0] for rows in split)
         if len(cut := test[np.isin(codes[test], codes[train])]):

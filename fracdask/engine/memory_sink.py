@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fracdask.engine.protocols import Receipt, Report, same
-from fracdask.numerics.arrays import Workspace
+from fracdask.numerics.arrays import Array, Workspace
 from fracdask.operations.base import Operation, Outputs
 from fracdask.operations.variables import Variable
 
@@ -51,6 +51,11 @@ class MemorySink:
         if report.outputs is not None:
             for variable in self.variables:
                 self.arrays[variable.name][variable.at(span)] = report.outputs[variable.name]
+
+    def fill_spanning(self, operation: Operation, tally: Array | None) -> None:
+        if operation.spanning:
+            for name, values in operation.across_targets(self.arrays, tally)(slice(None)).items():
+                self.arrays[name][...] = values
 
     def for_workers(self, operation: Operation) -> tuple["MemorySink", Callable[[], Operation]]:
         return MemorySink(), partial(same, operation)

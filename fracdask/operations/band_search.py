@@ -79,8 +79,7 @@ class BandSearch(Operation):
     def passes(self) -> Generator[Settings, Array | None, None]:
         tally = yield {}
         if tally is not None:
-            best = int(tally[:, 0, 0].max(axis=1).argmax())
-            yield {"shared": (best, shared_level(tally[best], self.levels, self.select))}
+            yield {"shared": shared_candidate(tally, self.levels, self.select)}
 
     @property
     def _of_a_candidate(self) -> list[Variable]:
@@ -151,11 +150,8 @@ class BandSearch(Operation):
                 out["status"][...] = own["status"]
                 continue
             out[SCORE][candidate] = own[SCORE]
-            if self.shared is None:
-                wins = (own[SCORE] > best) | (candidate == 0)
-            else:
-                wins = np.full(count, candidate == self.shared[0])
-            winners[wins], best[wins] = candidate, np.nan_to_num(own[SCORE][wins], nan=-np.inf)
+            wins = winning(own[SCORE], best, candidate, self.shared)
+            winners[wins] = candidate
             for variable in variables:
                 if variable.name != SCORE:
                     np.copyto(out[variable.name], own[variable.name], "unsafe", where=wins)
@@ -190,6 +186,21 @@ class BandSearch(Operation):
             write = duals.write_compact if self.is_dual else duals.write_coefficients
             write(weights, self.band_of, solutions, work)
         solutions[winners < 0] = np.nan
+
+
+def shared_candidate(tally: Array, levels: Levels, select: str) -> tuple[int, int]:
+    """The candidate and the level for all targets, from each candidate's tally."""
+    best = int(tally[:, 0, 0].max(axis=1).argmax())
+    return best, shared_level(tally[best], levels, select)
+
+
+def winning(scores: Array, best: Array, candidate: int, shared: tuple[int, int] | None) -> Array:
+    """The targets that take this candidate, as far as is known yet. It updates `best`."""
+    wins = (scores > best) | (candidate == 0)
+    if shared is not None:
+        wins[...] = candidate == shared[0]
+    best[wins] = np.nan_to_num(scores[wins], nan=-np.inf)
+    return wins
 
 
 def _filtered(part: CrossValidate, targets: Array, alphas: Array, work: Workspace) -> Array:

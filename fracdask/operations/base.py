@@ -1,7 +1,7 @@
 """What the executor needs to know of an operation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from threading import RLock
 from typing import Any, ClassVar, Self, TypeVar, cast
@@ -25,6 +25,9 @@ class Operation(ABC):
 
     reduction: ClassVar[np.ufunc] = np.add  # how the tallies of its tiles and blocks combine
     reduced_names: ClassVar[tuple[str, ...]] = ()  # of the constants that `reduced` gives
+    # Variables that `across_targets` fills in once all blocks are done, and those that it reads.
+    spanning: ClassVar[tuple[str, ...]] = ()
+    spanning_from: ClassVar[tuple[str, ...]] = ()
 
     @property
     @abstractmethod
@@ -63,6 +66,10 @@ class Operation(ABC):
     def reduced(self, tally: Array) -> dict[str, tuple[tuple[str, ...], Array]]:
         """The constants that the last pass's tally fills in."""
         return {}
+
+    def across_targets(self, known: Mapping[str, Any], tally: Any) -> Callable[[slice], Outputs]:
+        """What gives the `spanning` variables of some targets. The `known` can only be sliced."""
+        raise NotImplementedError
 
     def with_parts(self, parts: Any) -> Self:
         """For one that is made of operations which are factored and stored apart, by number."""

@@ -15,7 +15,7 @@ COLUMNS_AT_ONCE = 4096
 SHARED_FROM = 16
 
 
-def _patterns(targets: Any, affected: Array) -> Array:
+def patterns_of(targets: Any, affected: Array) -> Array:
     """Each target's finite rows, as one string of bits."""
     packed = np.empty((len(affected), -(-targets.shape[0] // 8)), np.uint8)
     for first in range(0, len(affected), COLUMNS_AT_ONCE):
@@ -26,7 +26,7 @@ def _patterns(targets: Any, affected: Array) -> Array:
 
 def with_rare_patterns(targets: Any, affected: Array) -> Array:
     _, which, counts = np.unique(
-        _patterns(targets, affected), return_inverse=True, return_counts=True
+        patterns_of(targets, affected), return_inverse=True, return_counts=True
     )
     return affected[counts[which] < SHARED_FROM]
 
@@ -34,7 +34,7 @@ def with_rare_patterns(targets: Any, affected: Array) -> Array:
 def by_pattern(targets: Any, affected: Array) -> Iterator[tuple[Array, Array]]:
     """For each pattern of gaps: the rows that are finite, and the targets that share it."""
     if len(affected):
-        patterns, which = np.unique(_patterns(targets, affected), return_inverse=True)
+        patterns, which = np.unique(patterns_of(targets, affected), return_inverse=True)
         order = np.argsort(which, kind="stable")
         groups = np.split(affected[order], np.flatnonzero(np.diff(which[order])) + 1)
         for pattern, columns in zip(patterns, groups, strict=True):

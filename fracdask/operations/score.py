@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from fracdask.numerics.arrays import EPS64, Array, Workspace, column_lengths, ratio
-from fracdask.numerics.centre import centre
+from fracdask.numerics.centre import Centred, centre
+from fracdask.numerics.cv.yardstick import SCORES, Yardstick, scores_of
 from fracdask.numerics.factor.confounds import remove_confounds
 from fracdask.numerics.factor.problem import Problem
 from fracdask.numerics.kernel import Cost
@@ -17,7 +18,6 @@ from fracdask.operations.fitted_model import ApplyModel
 from fracdask.operations.variables import STATUS, Status, Variable
 
 CANCELS = 0.02
-SCORES = ("r2", "correlation", "mse")
 
 
 def scoring_geometry(problem: Problem) -> tuple[Array, dict[str, Any]]:
@@ -25,23 +25,11 @@ def scoring_geometry(problem: Problem) -> tuple[Array, dict[str, Any]]:
 
     The last coordinate is along the mean, as far as the mean is not projected out.
     """
-    roots = np.sqrt(problem.weights)
-    _, nuisance_basis, remainder, lengths = remove_confounds(replace(problem, intercept=True))
+    _, _, remainder, lengths = remove_confounds(replace(problem, intercept=True))
     remainder[:, column_lengths(remainder) <= 64 * EPS64 * lengths] = 0
     basis, triangle = np.linalg.qr(remainder)
-    mean = roots
-    if problem.nuisance.shape[1]:
-        confounds = remove_confounds(problem)[1]
-        mean = (roots - confounds.T @ (confounds @ roots)) * (not problem.intercept)
-    length = np.linalg.norm(mean)
-    probe = roots * mean / length if length > 1e-8 * np.linalg.norm(roots) else 0 * roots
-    fields = {
-        "root_weights": roots,
-        "nuisance_basis": nuisance_basis,
-        "basis": basis.T,
-        "mean_probe": probe,
-    }
-    return np.vstack([triangle, probe @ problem.matrix]), fields
+    fields = Yardstick.of(problem)._asdict() | {"basis": basis.T}
+    return np.vstack([triangle, fields["mean_probe"] @ problem.matrix]), fields
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +50,8 @@ class Score(ApplyModel):
             variables.append(Variable("split_r2", sizes, self.dtype))
         return [*variables, STATUS]
 
-    def apply(self, inputs: Sequence[Array], out: Outputs, work: Workspace) -> None:
-        roots = self.root_weights.copy()
+    def apply(self, inputs: Sequence[Array], out: Outputs, work: Workspace) -> Array | None:
+        roots, tallies = self.root_weights.copy(), []
         for tile, image in self.images(inputs, np.dtype(np.float64), work):
             targets = inputs[-1][:, tile]
             predicted = image[..., :-1]
@@ -84,12 +72,7 @@ class Score(ApplyModel):
             error = np.maximum(total - 2 * covariance + variance, 0) + offset**2
 
             varies, known = centred.total > centred.rounding, ~np.isnan(error)
-            spread = np.sqrt(variance) * np.sqrt(total)
-            scores = {
-                "r2": ratio(total - error, total, varies),
-                "correlation": ratio(covariance, spread, varies & (spread > 0)).clip(-1, 1),
-                "mse": error / (roots @ roots),
-            }
+            scores = scores_of(total, variance, covariance, error, varies, roots @ roots)
             for name, values in scores.items():
                 np.atleast_2d(out[name])[:, tile] = np.where(known, values, np.nan)
             if self.band_of is not None:
@@ -99,6 +82,14 @@ class Score(ApplyModel):
                 (out["split_r2"] if self.levels else out["split_r2"][None])[..., tile] = split
             status = np.where(varies, Status.ok, Status.constant)
             out["status"][tile] = np.where(known.all(axis=0), status, Status.non_finite)
+            tallies.append(self.tested(tile, predicted, centred, out, work))
+        return self.combined(tallies)
+
+    def tested(
+        self, tile: slice, predicted: Array, centred: Centred, out: Outputs, work: Workspace
+    ) -> Array | None:
+        """For a test of the scores. `predicted` (f, t, q) is in the terms of `basis`."""
+        return None
 
     def _by_band(self, coef: Array, against: Array, explained: Array) -> Array:
         """(f, band, t): each band's prediction times twice the target less the whole prediction.

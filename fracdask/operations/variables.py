@@ -24,7 +24,7 @@ DESCRIPTIONS = {
     "alpha": "penalty",
     "fraction": "length of the solution as a share of the least-squares length",
     "r2": "share of the variance that the regressors explain",
-    "df": "effective degrees of freedom of the penalised part",
+    "df": "degrees of freedom: of the penalised part of a fit, or of a t-test",
     "n_samples": "samples that the target was fitted on",
     "status": "outcome of the fit",
     "cv_score": "held-out score, mean over folds; higher is better",
@@ -55,10 +55,24 @@ DESCRIPTIONS = {
     "correlation": "Pearson correlation of prediction and target",
     "mse": "mean squared error",
 }
+# A coordinate of the targets gives way to these names in any result, and to the others only in
+# a result that has them.
+RESERVED = frozenset(DESCRIPTIONS)
+DESCRIPTIONS |= {
+    "residual": "target less its prediction and the nuisance",
+    "p_value": "p-value, not corrected for the number of targets",
+    "q_value": "false discovery rate at which the target is significant (Benjamini-Hochberg)",
+    "p_fwer": "p-value, corrected for all targets by the maximum statistic",
+    "estimate": "least-squares estimate of the contrast",
+    "se": "standard error of the estimate",
+    "t": "estimate / se",
+    "explainable_variance": "share of a single sample's variance that repeats",
+    "ceiling_r2": "share of the variance of the repeats' means that repeats",
+}
 EXTRA_ATTRIBUTES: dict[str, dict[str, Any]] = {
     "cv_r2": {
         "comment": "Optimistic, because the same folds chose the fraction. "
-        "Publish the result of fracdask.score on new data instead."
+        "Publish the result of fracdask.nested_cv, or of fracdask.score on new data, instead."
     },
     "status": {
         "flag_values": [int(status) for status in Status],

@@ -108,7 +108,15 @@ def open_result(
 
 
 def _is_map(array: xr.Variable) -> bool:
-    has_few_rows = set(array.dims) <= {"target", "fraction", "alpha", "rank", "band", "candidate"}
+    has_few_rows = set(array.dims) <= {
+        "target",
+        "fraction",
+        "alpha",
+        "rank",
+        "band",
+        "candidate",
+        "fold",
+    }
     return array.chunks is not None and (has_few_rows or array.ndim == 1)
 
 
@@ -121,6 +129,6 @@ def presented(result: xr.Dataset) -> xr.Dataset:
         return with_banded_coefficients(result)
     if is_compact(result):
         return with_coefficients(result)
-    if "prediction" in result:
-        return result.transpose(..., "sample", "target")
+    for name in {"prediction", "residual"} & set(result):
+        result = result.assign({name: result[name].transpose(..., "sample", "target")})
     return result.set_coords("status") if {"mse", "d_targets", "d_design"} & set(result) else result

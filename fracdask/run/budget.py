@@ -52,6 +52,16 @@ class Budget:
     def allows(self, footprint: Footprint) -> bool:
         return self._spare(footprint) >= 0
 
+    def for_ranking(self, needed: int) -> int:
+        """What a worker holds while all p-values are ranked. On a cluster, the driver does that."""
+        needed = 0 if self.on_cluster else needed + self.held
+        if needed > usable(self.memory):
+            raise ResourceError(
+                f"The q-values of all targets need {size(needed)}, but a budget of "
+                f"{size(self.memory)} leaves {size(usable(self.memory))}. Raise `memory`."
+            )
+        return needed
+
     @contextmanager
     def spent_on(self, footprint: Footprint, folds: int) -> Iterator[None]:
         """Refuse to factor what would not fit."""

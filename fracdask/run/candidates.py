@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from typing import Any
 from uuid import uuid4
 
 from fracdask.engine.plan import Resources, usable
@@ -60,10 +61,13 @@ class Candidates:
             f"{flops / 1e12:.3g} TFLOP to score"
         )
 
+    def _map(self, call: Callable[[int], Any], numbers: list[int], each: int) -> list[Any]:
+        return list(map(call, numbers)) if self.search.in_turn else map_folds(call, numbers, each)
+
     def in_memory(self) -> tuple[Operation, ...]:
         others = [number for number in range(self.search.size) if number != self.search.largest]
         with self.factoring() as each:
-            parts = map_folds(self.make, others, each)
+            parts = self._map(self.make, others, each)
         parts.insert(self.search.largest, self.example)
         return tuple(parts)
 
@@ -88,5 +92,5 @@ class Candidates:
             shelf.fill(lambda _: self.example, missing.pop(missing.index(largest)))
         del self.example  # the blocks need its room
         with self.factoring() as each:
-            map_folds(partial(shelf.fill, self.make), missing, each)
+            self._map(partial(shelf.fill, self.make), missing, each)
         self.is_ready = True

@@ -26,6 +26,7 @@ from fracdask.engine.workers import check_memory, connected, parse_memory, resou
 from fracdask.errors import FracdaskWarning, InputError, PassingError, ResourceError, StoreError
 from fracdask.files.location import Location
 from fracdask.numerics.factor.workers import factoring_with
+from fracdask.numerics.significance.false_discovery import BYTES_PER_TARGET
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import OUTCOMES, Status, attributes_of
 from fracdask.options import RunKeywords, RunOptions
@@ -127,7 +128,7 @@ class Execution:
         if job.aligned is None:
             return None
         direct = Direct(job.aligned.columns)
-        if not (job.summable and self.run.compute) or job.aligned.zscore_runs is not None:
+        if not (job.summable and self.run.compute) or job.aligned.mixes_samples:
             return direct
         wants_sums = prefers_sums(direct, job.samples, self.resources)
         if self.store is not None and self.store.resumed is not None:
@@ -174,6 +175,9 @@ class Execution:
         constants = sum(_bytes_of(values) for _, values in self.operation.constants().values())
         written = plan.bytes_written + constants if store else 0
         plan = replace(plan, result_bytes=plan.result_bytes + constants, bytes_written=written)
+        if self.operation.spanning:
+            ranking = self.budget.for_ranking(BYTES_PER_TARGET * job.targets)
+            plan = replace(plan, memory_per_worker=max(plan.memory_per_worker, ranking))
         if self.candidates is not None:
             in_files = self.candidates.total_bytes if store or not self.candidates.are_held else 0
             described = self.candidates.described(job.targets)
@@ -221,6 +225,7 @@ class Execution:
         if self.store is None:
             sink = MemorySink.allocate(operation, job.targets)
             totals = self._fill(sink, blocks)
+            sink.fill_spanning(operation, totals.tally)
             arrays = {
                 v.name: (v.dims, sink.arrays[v.name], attributes_of(v.name)) for v in sink.variables
             }
@@ -232,7 +237,7 @@ class Execution:
                 if claim.replaced is not None:
                     self._on_each_worker(claim.lease.check)
                 totals = self._fill(claim.sink, blocks)
-                claim.finish(_outcome(totals), self._reduced(totals))
+                claim.finish(_outcome(totals), self._reduced(totals), totals.tally)
             result = open_result(self.store.location.url, storage_options=self.run.storage_options)
         result.encoding |= {"blocks": blocks.total, "reused_blocks": totals.reused_blocks}
         _warn(totals, job.targets)

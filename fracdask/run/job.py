@@ -1,7 +1,7 @@
 """A job: its inputs, its labels, and how to make its operation."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -42,6 +42,7 @@ class Search(NamedTuple):
     largest: int  # the candidate that is likely to cost most
     part: Callable[[Samples, int], Operation]  # factors one; it can be sent to workers
     whole: Callable[[Samples, Any, bool], Operation]  # from a part, and whether all are held
+    in_turn: bool = False  # whether one process makes them all, since they share factorings
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ class Job:
         """The targets as the operation takes them."""
         assert self.aligned is not None
         weights, stored = self.samples.problem.weights, self.aligned.columns.source.dtype
-        return transformed(targets, self.aligned.zscore_runs, weights, result_dtype(stored))
+        runs, averaging = self.aligned.zscore_runs, self.aligned.averaging
+        return transformed(targets, runs, averaging, weights, result_dtype(stored))
 
     def frame(self, operation: Operation, described: Operation) -> xr.Dataset:
         """The result without its per-target variables."""
@@ -101,9 +103,15 @@ class Job:
         attrs = {**versions, **self.attrs, **self.describe(described)}
         if paths := [*self.files, *(place.url for place in self.locations if place.is_local)]:
             attrs[INPUT_FILES] = json.dumps(paths)
-        return labelled(self.coords, {**self.constants, **operation.constants()}).assign_attrs(
-            attrs
-        )
+        coords = without_clashes(self.coords, {own.name for own in operation.variables})
+        return labelled(coords, {**self.constants, **operation.constants()}).assign_attrs(attrs)
+
+
+def without_clashes(
+    coords: Mapping[str, Coordinate], names: Container[str]
+) -> dict[str, Coordinate]:
+    """A coordinate of the targets may have the name of a dimension or variable of the result."""
+    return {f"target_{name}" if name in names else name: own for name, own in coords.items()}
 
 
 def non_finite_target(label: object) -> InputError:

@@ -60,6 +60,13 @@ def lazy_result(
     for name in operation.reduced_names:
         reduced = dask.delayed(_reduced)(shared, _tally(shared, results), name)
         result[name] = result[name].copy(data=da.from_delayed(reduced, result[name].shape, float))
+    if operation.spanning:
+        known = {name: result[name].data for name in operation.spanning_from}
+        spanning = dask.delayed(_across_targets)(shared, known, _tally(shared, results))
+        for name in operation.spanning:
+            like = result[name].data
+            values = da.from_delayed(spanning[name], like.shape, like.dtype)
+            result[name] = result[name].copy(data=values.rechunk(like.chunks))
     return presented(result.assign_attrs(complete=1))
 
 
@@ -73,7 +80,9 @@ def _unwasteful(reader: Any, plan: Plan) -> Reader:
 
 
 def _in_blocks(reader: Reader, positions: da.Array) -> da.Array:
-    inner = getattr(reader, "reader", reader)
+    inner: Any = reader
+    while hasattr(inner, "reader"):
+        inner = inner.reader
     if isinstance(getattr(inner, "values", None), da.Array):
         whole = reader.read(slice(0, len(positions)), ReadLog())
         return whole.rechunk((-1, positions.chunks[0], *[-1] * (whole.ndim - 2)))
@@ -133,3 +142,7 @@ def _second_pass(operation: Operation, tally: Array) -> Operation:
 
 def _reduced(operation: Operation, tally: Array, name: str) -> Array:
     return operation.reduced(tally)[name][1]
+
+
+def _across_targets(operation: Operation, known: dict[str, Array], tally: Any) -> dict[str, Array]:
+    return operation.across_targets(known, tally)(slice(None))

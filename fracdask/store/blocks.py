@@ -101,17 +101,20 @@ class BlockStore:
         self, stage: int, block: int, operation: Operation, outputs: Outputs, receipt: Receipt
     ) -> Report:
         self.lease.check()
+        self.write_chunks(_stored_variables(operation), block, outputs)
+        self.location.sync(variable.name for variable in _stored_variables(operation))
+        text = json.dumps({"job": self.job, **receipt._asdict()}, default=np.ndarray.tolist)
+        self.location.write(f"{RECEIPTS}/{stage}/{block}", text.encode())
+        return Report(block, receipt)
+
+    def write_chunks(self, variables: Sequence[Variable], block: int, outputs: Outputs) -> None:
         chunks: list[tuple[str, Array]] = []
-        for variable in _stored_variables(operation):
+        for variable in variables:
             keys = self._keys([variable], block)
             chunks += zip(
                 keys, outputs[variable.name].reshape(len(keys), -1).view(np.uint8), strict=True
             )
         each(lambda chunk: self.location.write(chunk[0], chunk[1].data, checksum(chunk[1])), chunks)
-        self.location.sync(variable.name for variable in _stored_variables(operation))
-        text = json.dumps({"job": self.job, **receipt._asdict()}, default=np.ndarray.tolist)
-        self.location.write(f"{RECEIPTS}/{stage}/{block}", text.encode())
-        return Report(block, receipt)
 
     def collect(self, span: slice, report: Report) -> None:
         return None

@@ -37,6 +37,7 @@ from fracdask.store.layout import (
     read_json,
 )
 from fracdask.store.lease import Lease, leased
+from fracdask.store.spanning import fill_spanning
 from fracdask.units import size
 
 OTHER_JOB = "Choose another `out`, or replace it with overwrite=True (--overwrite)."
@@ -202,15 +203,17 @@ class Claim:
         keys = [*files, *lazy_chunks(self.frame), MANIFEST, MANIFEST_COPY]
         return all(each(lambda key: (self.location / key).is_file(), keys))
 
-    def finish(self, attrs: Mapping[str, Any], reduced: Mapping[str, Any]) -> None:
+    def finish(self, attrs: Mapping[str, Any], reduced: Mapping[str, Any], tally: Any) -> None:
         self.frame = self.frame.assign(reduced)
-        patiently(partial(self._finish, attrs, bool(reduced)), Event())
+        patiently(partial(self._finish, attrs, bool(reduced), tally), Event())
 
-    def _finish(self, attrs: Mapping[str, Any], frame_changed: bool) -> None:
+    def _finish(self, attrs: Mapping[str, Any], frame_changed: bool, tally: Any) -> None:
         untouched = not self.framed and self.root.get("attributes", {}).get("complete")
         if not (untouched and self._frame_is_whole()):
             if frame_changed or not self.framed:
                 self._write_frame()
+            if self.operation.spanning:
+                fill_spanning(self.sink, self.operation, tally)
             self.lease.check()
             self.framed = True
             self._write_root({**attrs, "complete": 1})

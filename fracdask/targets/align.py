@@ -1,6 +1,7 @@
 """Opened targets, and how they line up with a design."""
 
 import math
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn, get_args
@@ -9,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from fracdask.design.left_out import counted
-from fracdask.design.rows import Companion, Rows
+from fracdask.design.matrices import labelled_vector, only_column
+from fracdask.design.rows import Companion, Rows, rows_of
 from fracdask.design.runs import run_codes
 from fracdask.digests import digest
 from fracdask.errors import InputError, a_few
@@ -19,7 +21,7 @@ from fracdask.labels.links import NEAR_MATCH, Link, Strength, links_between
 from fracdask.labels.names import own_name, says_id
 from fracdask.labels.rule import POSITION
 from fracdask.numerics.arrays import Array
-from fracdask.options import Join, Transform, checked_choice
+from fracdask.options import Join, Transform, checked_choice, checked_whole
 from fracdask.targets.axis_labels import axis_labels
 from fracdask.targets.columns import Columns
 from fracdask.targets.concat import joined
@@ -27,6 +29,7 @@ from fracdask.targets.coordinates import target_coordinates
 from fracdask.targets.logarithms import Pass, empty_sample, logged, uncounted
 from fracdask.targets.masks import Mask
 from fracdask.targets.partners import TARGETS, TargetRows, find_partners
+from fracdask.targets.repeats import Conditions
 from fracdask.targets.some_samples import some_samples
 from fracdask.targets.source import Axes, Coordinate, Source
 
@@ -40,6 +43,22 @@ class Aligned(NamedTuple):
     samples: Array  # for each row in use, its sample's number in the targets as they were given
     labels: Labels  # of those
     companions: Sequence[Companion] = ()  # their labels, if only position ties them to the design
+    averaging: Any = (
+        None  # (row, sample), if the design's rows go with means of the columns' samples
+    )
+
+    @property
+    def mixes_samples(self) -> bool:
+        """Whether a block must be whole before its values are known."""
+        return self.zscore_runs is not None or self.averaging is not None
+
+    def runs_beside(self, rows: Rows) -> Array:
+        """The run of each row in use: by the design, or else as far as the targets tell."""
+        if rows.known_runs is not None:
+            return run_codes(rows.in_use(rows.known_runs), len(rows.kept))
+        if self.zscore_runs is not None and self.averaging is None:
+            return self.zscore_runs
+        return rows.in_use(self.items)
 
     def count_totals(self, run: Pass) -> None:
         """Make the pass over the targets that counts per million need."""
@@ -66,6 +85,7 @@ class Targets:
     is_list: bool = False  # even of one item
     transform: str | None = None
     skip: int = 0
+    average: Any = None
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biuf":
@@ -76,8 +96,7 @@ class Targets:
             )
         if self.transform is not None:
             checked_choice(self.transform, "transform", *get_args(Transform))
-        if type(self.skip) is bool or not isinstance(self.skip, int | np.integer) or self.skip < 0:
-            raise InputError(f"skip must be a whole number from 0, not {self.skip!r}.")
+        checked_whole(self.skip, "skip", 0)
         self.named_sample_axis()
 
     def __getitem__(self, _: object) -> NoReturn:
@@ -136,6 +155,8 @@ class Targets:
 
         `rows` learns which of the design's columns are its key, and which rows are left out.
         """
+        if self.average is not None:
+            return self._averaged(rows, join)
         runs = None
         if self.zscore_runs is not None and self.zscore_runs is not True:
             runs = rows.vector(self.zscore_runs, "runs", are_labels=True)
@@ -176,6 +197,35 @@ class Targets:
         companions = [Companion("targets", labels)] if is_by_position else []
         coords = target_coordinates(targets.axes, columns)
         return Aligned(columns, coords, runs, attrs, items, samples, labels, companions)
+
+    def by_condition(self, conditions: Any, what: str, join: str) -> tuple[Aligned, Conditions]:
+        """`conditions` has a label for each sample, or names such a coordinate or annotation."""
+        targets = replace(self, average=None)
+        axes = range(len(self.shape)) if isinstance(conditions, str) else ()
+        for axis in axes if (named := self.named_sample_axis()) is None or not axes else [named]:
+            for key in self.labels(axis).keys:
+                if isinstance(conditions, str) and key.column == conditions:
+                    targets, conditions = replace(targets, sample_dim=axis), key.values.to_numpy()
+        given = labelled_vector(conditions, what, are_labels=True)
+        rows = rows_of(given, None).for_join(join)
+        try:
+            aligned = targets.align(rows, join)
+        except InputError as error:
+            message = re.sub(r"[Tt]he design(?!'s)", f"`{what}`", str(error))
+            raise InputError(message) from None
+        labels = rows.in_use(only_column(given.without(rows.key_columns), what))
+        return aligned, Conditions.of(labels, what)
+
+    def _averaged(self, rows: Rows, join: str) -> Aligned:
+        aligned, conditions = self.by_condition(self.average, "average", join)
+        pairing, partners, spare = conditions.partners(rows, join)
+        attrs = aligned.attrs | counted(spare, conditions.labels) | {"matched_by": pairing.name}
+        return aligned._replace(
+            attrs=attrs | {"average": digest(conditions.of_sample, rows.in_use(partners))},
+            items=np.zeros(rows.labels.size, int),
+            companions=(),
+            averaging=conditions.averaging()[rows.in_use(partners)],
+        )
 
     def _rows(self, axis: int, design: Labels) -> TargetRows:
         hint = ""

@@ -13,14 +13,14 @@ from fracdask.labels.dates import as_json
 from fracdask.labels.forms import flat_index, is_positional, storable
 from fracdask.labels.selections import order_mark
 from fracdask.numerics.arrays import Array
-from fracdask.operations.variables import DESCRIPTIONS
+from fracdask.operations.variables import RESERVED
 from fracdask.targets.columns import Columns
 from fracdask.targets.source import Axes, Coordinate
 
 # The attribute of `target` that says how many there were, if their labels are their positions.
 NUMBERED = "numbered"
 DIMS = ("target", "regressor", "sample", "component", "rank", "term")
-RESERVED = {*DESCRIPTIONS, *DIMS, "zarr.json"}
+TAKEN = {*RESERVED, *DIMS, "zarr.json"}
 
 
 def target_coordinates(axes: Axes, columns: Columns) -> dict[str, Coordinate]:
@@ -99,7 +99,7 @@ def _unindexed(values: Any) -> Any:
 def coordinate_name(name: str) -> str:
     """A name that is safe as a folder in a store, and that no result variable has."""
     safe = re.sub(r"[^\w.\-]", "_", name)
-    taken = not safe or safe.lower() in RESERVED or safe.startswith(("_", "."))
+    taken = not safe or safe.lower() in TAKEN or safe.startswith(("_", "."))
     return f"target_{safe}" if taken else safe
 
 

@@ -34,6 +34,7 @@ def open_targets(
     sample_id: SampleId = None,
     transform: Transform | None = None,
     skip: int = TargetOptions.skip,
+    average: Table | None = None,
 ) -> Targets:
     """Open targets, without reading their values where the format allows it.
 
@@ -74,6 +75,7 @@ def open_targets(
         "zscore_runs": None if zscore_runs is False else zscore_runs,
         "sample_id": sample_id,
         "transform": transform,
+        "average": average,
         "skip": skip or None,
     }
     return replace(targets, **{name: value for name, value in given.items() if value is not None})

@@ -1,4 +1,4 @@
-"""Change the targets as they are read: standardise runs, and blank the samples of weight 0."""
+"""Change the targets as they are read: standardise runs, average repeats, blank weights of 0."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,16 +15,23 @@ from fracdask.numerics.arrays import Array, dense, precision_of
 VALUES_AT_ONCE = 2**17
 
 
-def transformed(reader: Reader, runs: Array | None, weights: Array, dtype: str) -> Reader:
-    """Whatever a sample of weight 0 holds, it is read as 0."""
+def transformed(
+    reader: Reader, runs: Array | None, averaging: Any, weights: Array, dtype: str
+) -> Reader:
+    """Whatever a sample of weight 0 holds, it is read as 0. Z-scoring comes before averaging."""
     counted = weights > 0
+    if averaging is not None:
+        samples = averaging.shape[1]
+        reader = transformed(reader, runs, None, np.ones(samples), dtype)
+        change = partial(averaged, averaging=averaging, dtype=dtype)
+        reader, runs = Transformed(reader, change, dtype, samples, len(weights)), None
     if runs is not None:
         by_run = [rows[counted[rows]] for rows in rows_of_runs(runs).values()]
         change = partial(zscore, runs=[rows for rows in by_run if len(rows)], dtype=dtype)
-        return Transformed(reader, change, dtype, len(weights))
+        return Transformed(reader, change, dtype, len(weights), len(weights))
     if counted.all():
         return reader
-    return Transformed(reader, partial(blanked, counted=counted), None, len(weights))
+    return Transformed(reader, partial(blanked, counted=counted), None, len(weights), len(weights))
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Transformed:
     change: Callable[[Any], Any]
     dtype: str | None  # of the dense array that it gives, unless it keeps the block's form
     samples: int
+    rows: int  # that it gives
 
     @property
     def shipped(self) -> bool:
@@ -53,7 +61,8 @@ class Transformed:
         values = self.reader.read(span, log)
         if hasattr(values, "map_blocks"):
             meta = np.empty((0, 0), self.dtype or values.dtype)
-            return values.rechunk(-1).map_blocks(self.change, meta=meta)
+            chunks = (self.rows, values.shape[1])
+            return values.rechunk(-1).map_blocks(self.change, meta=meta, chunks=chunks)
         return self.change(values)
 
 
@@ -63,6 +72,11 @@ def blanked(block: Any, counted: Array) -> Any:
     columns = block.tocsc(copy=True)
     columns.data[~counted[columns.indices]] = 0
     return columns
+
+
+def averaged(block: Any, averaging: Any, dtype: str) -> Array:
+    with np.errstate(invalid="ignore"):
+        return dense(averaging @ block).astype(dtype, copy=False)
 
 
 def zscore(block: Any, runs: Sequence[Array], dtype: str) -> Array:

@@ -26,6 +26,7 @@ PUBLIC = {n: it for n, it in PUBLIC.items() if callable(it) and not n.startswith
 DEFAULTS = {o.name: o.default for g in options.Options.__subclasses__() for o in fields(g)}
 DESIGN = [fracdask.Design, fracdask.Design.from_formula]
 DERIVATIVES = [fracdask.sensitivity, fracdask.influence, fracdask.directional_derivative]
+SCORES = [fracdask.nested_cv, fracdask.contrast, fracdask.noise_ceiling]
 # The left side is spelled as the right one outside Python.
 SPELLED = {"zscore_runs": {"zscore"}, "compute": set(), "formula": {"formula", "lags", "drift"}}
 
@@ -45,13 +46,20 @@ def written(*functions):
         ("fit", [*DESIGN, fracdask.open_targets, fracdask.fit, fracdask.fit_cv], ()),
         ("sensitivity", [*DESIGN, fracdask.open_targets, *DERIVATIVES], ()),
         ("score", [fracdask.open_targets, fracdask.score], options.FOR_SCORE),
+        ("nested", [*DESIGN, fracdask.open_targets, fracdask.nested_cv], ()),
+        ("contrast", [*DESIGN, fracdask.open_targets, fracdask.contrast], ()),
+        ("residuals", [fracdask.open_targets, fracdask.residuals], options.FOR_SCORE),
+        ("ceiling", [fracdask.open_targets, fracdask.noise_ceiling], ()),
         ("predict", [fracdask.predict], options.FOR_PREDICT),
     ],
 )
 def test_a_command_has_the_options_of_its_functions(command, functions, of_design):
     flags = {flag.name for flag in typer.main.get_command(app).commands[command].params}
-    expected = written(*functions) | set(of_design) | {"design_missing"}
-    expected -= set() if command == "fit" else {"missing"}
+    expected = written(*functions) | set(of_design)
+    if "runs" in expected:
+        expected.add("design_missing")
+    if command not in ("fit", "nested", "contrast"):
+        expected.discard("missing")
     assert flags - INPUTS - {"export", "workers", "dry_run"} == expected
 
 
@@ -60,7 +68,7 @@ def test_a_command_has_the_options_of_its_functions(command, functions, of_desig
     [
         (job_file.DesignSection, DESIGN),
         (job_file.TargetsSection, [fracdask.open_targets]),
-        (job_file.ModelSection, [fracdask.fit, fracdask.fit_cv, fracdask.score]),
+        (job_file.ModelSection, [fracdask.fit, fracdask.fit_cv, fracdask.score, *SCORES]),
         (job_file.ContrastSection, DERIVATIVES),
     ],
 )
@@ -68,7 +76,10 @@ def test_a_job_file_has_the_options_of_the_functions(section, functions):
     run = job_file.RunSection.model_fields.keys() - {"cluster", "export"}
     assert run == written(fracdask.predict) - {"split"}
     run |= {"join"} if section is job_file.ContrastSection else set()  # the model's has it
-    assert section.model_fields.keys() - INPUTS - run - {"sensitivity"} == written(*functions) - run
+    assert (
+        section.model_fields.keys() - INPUTS - run - {"sensitivity", "function"}
+        == written(*functions) - run
+    )
 
 
 def test_signatures_have_the_defaults_of_the_definitions():

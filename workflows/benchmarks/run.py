@@ -12,6 +12,7 @@ SUITES = [
     "bands",
     "band_search",
     "gaps",
+    "scores",
     "streaming",
     "layouts",
     "clusters",

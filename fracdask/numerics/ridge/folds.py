@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from fracdask.numerics.cv.folds import Evidence, Fold, Moments, Split, Tested
 from fracdask.numerics.factor.factors import FLOAT32_CONDITION_LIMIT, Factors, factor
 from fracdask.numerics.factor.memory import fold_values
 from fracdask.numerics.factor.problem import Problem, Rows
+from fracdask.numerics.factor.shared import sharing
 from fracdask.numerics.factor.workers import map_folds
 from fracdask.numerics.ridge.filters import gain, quadratic_sums
 from fracdask.numerics.ridge.fractions import alphas_for, length_shares
@@ -90,7 +92,21 @@ def ridge_folds(
         _factor_fold, problem, factors.alpha_unit, sums, scoring == "correlation", dtype
     )
     each = max((fold_values(len(train), len(test), columns) for train, test in splits), default=0)
-    return tuple(map_folds(build, splits, 8 * each))
+    shared, tasks = sharing(), []
+    for train, test in splits:
+        is_shared = shared is not None and shared.is_shared(train)
+        tasks.append(_Task((train, test), is_shared, shared.known(train) if shared else None))
+    built = map_folds(build, tasks, 8 * each)
+    for task, (_, fitted) in zip(tasks, built, strict=True):
+        if shared and task.is_shared:
+            shared.used(task.split[0], fitted)
+    return tuple(fold for fold, _ in built)
+
+
+class _Task(NamedTuple):
+    split: Split
+    is_shared: bool  # whether another outer fold has the same training rows
+    known: Factors | None
 
 
 def _cheaper_from_sums(train: Array, samples: int, rank: int) -> bool:
@@ -98,10 +114,10 @@ def _cheaper_from_sums(train: Array, samples: int, rank: int) -> bool:
 
 
 def _factor_fold(
-    problem: Problem, alpha_unit: float, sums: Rows | None, centred: bool, dtype: str, split: Split
-) -> RidgeFold:
-    fitted, rows, from_sums, projector = _train(problem, split[0], sums)
-    tested = Tested.of(problem, fitted.confounds, split[1])
+    problem: Problem, alpha_unit: float, sums: Rows | None, centred: bool, dtype: str, task: _Task
+) -> tuple[RidgeFold, Factors | None]:
+    fitted, rows, from_sums, projector = _train(problem, task.split[0], sums, task.known)
+    tested = Tested.of(problem, fitted.confounds, task.split[1])
     basis = fitted.coef_map @ tested.remainder.T
     rates = fitted.rates * (alpha_unit / fitted.alpha_unit)
     _untie(rates, basis, projector[tested.confounds.shape[1] :], tested.mean if centred else None)
@@ -126,18 +142,21 @@ def _factor_fold(
         pair_products=2 * products[pairs[0], pairs[1]],
         leverage=float(largest / share),
     )
-    return in_type(fold, dtype) if len(rates) > LARGE_RANK and fold.suits_float32 else fold
+    fold = in_type(fold, dtype) if len(rates) > LARGE_RANK and fold.suits_float32 else fold
+    return fold, fitted if task.is_shared else None
 
 
-def _train(problem: Problem, train: Array, sums: Rows | None) -> tuple[Factors, Array, bool, Array]:
+def _train(
+    problem: Problem, train: Array, sums: Rows | None, known: Factors | None
+) -> tuple[Factors, Array, bool, Array]:
     samples, subset = len(problem.matrix), problem.subset(train)
     if sums is not None and _cheaper_from_sums(train, samples, len(sums.ones)):
-        fitted = factor(subset, with_basis=False)
+        fitted = known or factor(subset, with_basis=False)
         confounds, remainder = fitted.confounds.evaluate(sums)
         projector = np.vstack([confounds.T, fitted.coef_map @ remainder.T])
         if column_lengths(projector.T).max(initial=0) <= DERIVED_BASIS_LIMIT:
             return fitted, np.setdiff1d(np.arange(samples), train), True, projector
-    fitted = factor(subset)
+    fitted = known if known and len(known.basis) == len(known.rates) else factor(subset)
     return fitted, train, False, fitted.whole_basis()
 
 
