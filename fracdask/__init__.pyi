@@ -5,6 +5,7 @@ from .api.directional_derivative import directional_derivative as directional_de
 from .api.dry_run import dry_run as dry_run
 from .api.fit import fit as fit
 from .api.fit_cv import fit_cv as fit_cv
+from .api.fit_trials import fit_trials as fit_trials
 from .api.influence import influence as influence
 from .api.nested_cv import nested_cv as nested_cv
 from .api.noise_ceiling import noise_ceiling as noise_ceiling

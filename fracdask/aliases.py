@@ -17,6 +17,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Table: TypeAlias = ArrayLike | pd.DataFrame | pd.Series | xr.DataArray | xr.Dataset | PathLike
 Result: TypeAlias = xr.Dataset | PathLike
 Folds: TypeAlias = int | Literal["loo", "gcv"] | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
+Hrf: TypeAlias = Literal["canonical", "library"] | ArrayLike | PathLike
 Contrast: TypeAlias = str | int | Mapping[Hashable, float]
 ByTarget: TypeAlias = ArrayLike | pd.Series | xr.DataArray | xr.Dataset | Mapping[Hashable, float]
 BandWeights: TypeAlias = (

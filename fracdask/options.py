@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from distributed import Client
     from numpy.typing import ArrayLike
 
-    from fracdask.aliases import BandWeights, ByTarget, Contrast, Folds, Table
+    from fracdask.aliases import BandWeights, ByTarget, Contrast, Folds, Hrf, Table
     from fracdask.targets.open import TargetsLike
 
 Penalty = Literal["ridge", "lasso"]
@@ -205,6 +205,32 @@ class FormulaOptions(Options):
     )
 
 
+class EventOptions(Options):
+    events: Table | Sequence[Table] | None = option(
+        None,
+        Place | list[Place],
+        "A table for each run, or a pattern, with BIDS's onset, duration and trial_type.",
+    )
+    tr: float | None = option(None, float, "The seconds from one volume to the next.")
+    volumes: int | Sequence[int] | None = option(
+        None, int | list[int], "The number of volumes of every run, or of each."
+    )
+    hrf: Hrf | None = option(
+        None,
+        Literal["canonical", "library"] | Place,
+        'The response to one trial: "canonical", "library", or an array (time, candidate) that '
+        "is sampled every `tr`.",
+    )
+
+
+class TrialOptions(Options):
+    denoise: bool | int = option(
+        True, bool | int, "Remove shared noise: true chooses the number of components, or give it."
+    )
+    rescale: bool = option(True, bool, "Bring the shrunken responses back to their original scale.")
+    percent: bool = option(True, bool, "Give responses in percent of each voxel's mean.")
+
+
 class SeriesOptions(Options):
     """In Python these are the functions `lagged` and `drift`."""
 
@@ -381,7 +407,7 @@ class RunOptions(Options):
 
 
 # The sections of a job file.
-DESIGN = (DesignOptions, FormulaOptions, SeriesOptions)
+DESIGN = (DesignOptions, FormulaOptions, SeriesOptions, EventOptions)
 TARGETS = (TargetOptions, ZScoreOptions)
 MODEL = (
     ModelOptions,
@@ -391,11 +417,26 @@ MODEL = (
     NestedOptions,
     PermutationOptions,
     CeilingOptions,
+    TrialOptions,
 )
 CONTRAST = (ContrastOptions, SensitivityOptions, DirectionOptions, InfluenceOptions)
 # Of a design's options, a model that is already fitted can use only these.
-FOR_PREDICT = ("sample_id", "runs", "lags", "missing", "where")
+FOR_PREDICT = ("sample_id", "runs", "lags", "missing", "where", "events", "tr", "volumes", "hrf")
 FOR_SCORE = (*FOR_PREDICT, "intercept", "nuisance", "sample_weight", "drift")
+
+
+class DesignKeywords(TypedDict, total=False):
+    """`DesignOptions` as keyword arguments."""
+
+    intercept: bool
+    standardize: bool
+    nuisance: Table | Sequence[Table] | None
+    sample_weight: Table | None
+    penalty_weights: ArrayLike | Mapping[Any, float] | None
+    tol: float | None
+    sample_id: SampleId
+    runs: Table | None
+    missing: DesignMissing
 
 
 class RunKeywords(TypedDict, total=False):

@@ -43,6 +43,6 @@ def _small_inputs(job: Any) -> list[Location]:
     if design is None:
         return [Location(file) for file in labels]
     matrices = design.matrix.values() if isinstance(design.matrix, dict) else [design.matrix]
-    tables = map(as_runs, (*matrices, design.nuisance))
+    tables = map(as_runs, (*matrices, design.nuisance, design.events, design.hrf))
     files = files_among(*tables, design.sample_weight, design.runs) + labels
     return [Location(file) for file in files]

@@ -70,10 +70,18 @@ class ClusterSection(Section):
 
 
 Function = Literal[
-    "fit", "fit_cv", "nested_cv", "predict", "score", "residuals", "contrast", "noise_ceiling"
+    "fit",
+    "fit_cv",
+    "nested_cv",
+    "predict",
+    "score",
+    "residuals",
+    "contrast",
+    "noise_ceiling",
+    "fit_trials",
 ]
 Files = Place | list[Place]
-DesignSection = _section("design", *options.DESIGN, matrix=Files | dict[str, Files])
+DesignSection = _section("design", *options.DESIGN, matrix=(Files | dict[str, Files] | None, None))
 TargetsSection = _section(
     "targets", *options.TARGETS, shared=("sample_id", "storage_options"), source=Files
 )
@@ -127,6 +135,8 @@ def from_options(given: dict[str, Any]) -> Any:
         return {key: given[key] for key in section.model_fields if key in given}
 
     given = given | {"matrix": given.get("design"), "source": given.get("targets")}
+    if given.get("function") == "fit_trials" or {"tr", "hrf", "volumes"} & given.keys():
+        given["events"] = given.pop("matrix")
     if "of" in given and "function" not in given:
         given["sensitivity"] = keys_of(ContrastSection)
         del given["of"]

@@ -28,8 +28,12 @@ app = typer.Typer(
 DesignPath = Annotated[
     str,
     Argument(
-        help="A table, .npy, .mat or Zarr of samples × regressors, or NAME=FILE,... for bands."
+        help="A file or pattern of samples × regressors, or NAME=FILE,... for bands. With --tr "
+        "or --hrf, it holds events."
     ),
+]
+EventsPath = Annotated[
+    str, Argument(metavar="EVENTS", help="A pattern, in quotes, for each run's table of events.")
 ]
 TargetsPath = Annotated[list[str], Argument(help="Paths or URLs, joined along samples.")]
 ResultPath = Annotated[str, Argument(help="The path or URL of a result.")]
@@ -52,7 +56,7 @@ def _job_command(
     by_name = {
         in_a_command(own): own for some in (*listed, fields(options.RunOptions)) for own in some
     }
-    chosen = [own for own in by_name.values() if own.metadata["written"]]
+    chosen = [own for own in by_name.values() if own.metadata["written"] and own.name != "events"]
     required = ("out", "of", "conditions", *["groups"] * (function == "contrast"))
 
     def command(**values: Any) -> None:
@@ -174,6 +178,14 @@ _job_command(
     *_READING,
     *("conditions", "sample_id"),
     function="noise_ceiling",
+)
+_job_command(
+    "trials",
+    "Estimate each voxel's response to each trial of an fMRI study.",
+    {"design": EventsPath, "targets": TargetsPath},
+    *("variable", "sample_dim", "mask", "skip", "tr", "hrf", "nuisance", "fractions"),
+    options.TrialOptions,
+    function="fit_trials",
 )
 _job_command(
     "sensitivity",

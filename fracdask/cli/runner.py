@@ -15,6 +15,7 @@ from fracdask.cli.exports import Exports
 from fracdask.cli.job_file import ClusterSection
 from fracdask.cli.summary import closing_summary
 from fracdask.design.design import Design
+from fracdask.design.events import event_sources
 from fracdask.design.runs import drift, run_codes
 from fracdask.engine.plan import Resources
 from fracdask.engine.threads import core_count
@@ -24,6 +25,7 @@ from fracdask.files.location import Location
 from fracdask.result.open import state_of
 from fracdask.targets.align import Targets
 from fracdask.targets.open import open_targets
+from fracdask.targets.timing import check_same_runs, repetition_time
 
 
 def run_job_file(job: Any, only_plan: bool) -> str:
@@ -31,7 +33,9 @@ def run_job_file(job: Any, only_plan: bool) -> str:
     started = perf_counter()
     operation, arguments = _operation(job)
     targets = _targets(job) if job.targets else None
-    design = _design(job, targets) if job.design else None
+    design = job.design and (
+        job.design.events if operation is fracdask.fit_trials else _design(job, targets)
+    )
     inputs = [own for own in (job.model.result, design, targets) if own is not None]
     arguments |= job.run.given(options.RunOptions)
     exports = Exports(job, targets.locations if targets else ())
@@ -57,6 +61,12 @@ def _operation(job: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
     given |= {} if derivative is None else derivative.given(*options.CONTRAST)
     parameters, name = signature(operation).parameters, operation.__name__
     inputs = {"result": model.result, "design": job.design, "targets": job.targets}
+    if name == "fit_trials" and (design := inputs.pop("design")) is not None:
+        inputs["events"] = design.events
+        given |= design.given(*options.DESIGN) | (
+            {"matrix": design.matrix} if design.matrix else {}
+        )
+        given.pop("events", None)
     present = given.keys() | {key for key, own in inputs.items() if own is not None}
     if name == "contrast" and "groups" in model.model_fields_set:
         given["groups"] = None if str(model.groups).lower() == "none" else model.groups
@@ -86,12 +96,14 @@ def _evident_function(job: Any) -> str:
     for key, name in (("of", "contrast"), ("conditions", "noise_ceiling"), ("outer", "nested_cv")):
         if getattr(model, key) is not None:
             return name
+    if model.given(options.TrialOptions):
+        return "fit_trials"
     chooses = model.given(options.CvOptions) or isinstance(model.band_weights, str)
     return "fit_cv" if chooses else "fit"
 
 
 def _idle_in_design(job: Any, name: str) -> set[str]:
-    if (design := job.design) is None:
+    if (design := job.design) is None or name == "fit_trials":
         return set()
     given = design.given(*options.DESIGN)
     useful = set(given)
@@ -106,6 +118,7 @@ def _idle_in_design(job: Any, name: str) -> set[str]:
         useful.discard("runs")
     if formula is None:
         useful -= {"props", "bands", "where"}
+    useful -= {"tr", "volumes", "hrf"} if design.events is None else {"formula"}
     return _changed(given, options.DESIGN) - useful
 
 
@@ -138,7 +151,13 @@ def _design(job: Any, targets: Targets | None) -> Design:
     # The penalty's options are for the lagged columns.
     later = ("penalty_weights", "standardize", "tol") if section.lags else ()
     first = {key: value for key, value in given.items() if key not in later}
-    if isinstance(section.matrix, dict):
+    if (section.matrix is None) == (section.events is None):
+        raise InputError("Give the design either as `matrix` or as `events`.")
+    if section.events is not None:
+        design = Design.from_events(
+            **_timing(targets, section.given(options.EventOptions)), **first
+        )
+    elif isinstance(section.matrix, dict):
         if formula:
             raise InputError("A formula takes one table. Its terms can be the `bands`.")
         design = Design.from_bands(section.matrix, **first)
@@ -163,6 +182,19 @@ def _design(job: Any, targets: Targets | None) -> Design:
     if section.drift is not None:
         design = design.with_nuisance(drift(rows.runs, section.drift).to_numpy())
     return design
+
+
+def _timing(targets: Targets | None, given: dict[str, Any]) -> dict[str, Any]:
+    """The options of events, with what the targets can say of their runs."""
+    if targets is not None and "tr" not in given:
+        given["tr"] = repetition_time(targets.source.locations, None)
+    if targets is not None and (axis := targets.named_sample_axis()) is not None:
+        given.setdefault("volumes", [own.shape[axis] for _, own in targets.source.segments()])
+    if targets is not None:
+        check_same_runs(list(map(str, event_sources(given["events"]))), targets.source.locations)
+    if absent := {"tr", "volumes"} - given.keys():
+        raise InputError(f"A design from events needs {a_few(sorted(absent))}.")
+    return given
 
 
 def _expected(cluster: ClusterSection) -> Resources:

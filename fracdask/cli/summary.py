@@ -14,6 +14,7 @@ from fracdask.operations.variables import DESCRIPTIONS, OUTCOMES
 from fracdask.result.open import how_far, state_of
 from fracdask.units import size
 
+TRIALS = "{runs} run(s) at a tr of {tr:g} s, with {noise_components} noise component(s)"
 SHOWN_OPTIONS = (
     "penalty",
     "keep",
@@ -48,6 +49,7 @@ def _outcome(attrs: Mapping[str, Any]) -> dict[str, str]:
         "Samples": _matching(attrs.get("matched_by")),
         "Folds": attrs.get("folds", ""),
         "Test": _test(attrs),
+        "Trials": TRIALS.format_map(attrs) if "noise_components" in attrs else "",
         "Left out": "; ".join(filter(None, [in_words(attrs), attrs.get("totals_left_out")])),
         "Collinear": attrs.get("collinear_regressors", ""),
         "Status": ", ".join(f"{count:,} {name}" for name, count in counts.items() if count),

@@ -22,6 +22,7 @@ from fracdask.labels.forms import flat_index
 from fracdask.labels.keys import DataColumns, Key, Labels, Role, SampleId, id_names
 from fracdask.labels.names import folded, respelled, says_id
 
+NO_TABLE = "A formula needs a table with rows: a DataFrame, a file or an AnnData."
 DATE_FIELDS = (("year", "yr"), ("month", "mon"), ("day",))
 
 
@@ -33,7 +34,7 @@ def formula_table(formula: str, source: Any, levels: Collection[str] = ()) -> Ta
     return covariate_table(source, Wanted([*columns, *levels], [*factors, *levels], others=has_dot))
 
 
-def covariate_table(source: Any, wanted: Wanted) -> Table:
+def covariate_table(source: Any, wanted: Wanted, refusal: str = NO_TABLE) -> Table:
     """A data frame, a file, a dict, or an AnnData's `obs`, with the wanted names."""
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".h5ad", ".zarr"):
         source = read_obs(Path(source).expanduser())
@@ -43,7 +44,7 @@ def covariate_table(source: Any, wanted: Wanted) -> Table:
         source = pd.DataFrame(source)
     table = source if isinstance(source, Table) else open_table(as_runs(source), wanted)
     if not isinstance(table, Table) or not len(table.frame):
-        raise InputError("A formula needs a table with rows: a DataFrame, a file or an AnnData.")
+        raise InputError(refusal)
     frame = table.frame.rename(columns=str)
     return table._replace(frame=frame.rename(columns=respelled(wanted.columns, frame.columns)))
 

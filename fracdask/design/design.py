@@ -6,17 +6,18 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fracdask.aliases import Table
+from fracdask.aliases import Hrf, Table
 from fracdask.design.bands import Bands, joined, of_terms
 from fracdask.design.checks import LARGEST_COPY, checked_problem, real_array
 from fracdask.design.covariates import formula_table, sheet_labels
 from fracdask.design.encoding import Encoding, check_present
+from fracdask.design.events import condition_matrix, event_files
 from fracdask.design.files import as_runs, files_among
 from fracdask.design.formula import mentions, parse
 from fracdask.design.known_runs import noted_runs
@@ -34,7 +35,7 @@ from fracdask.labels.keys import SampleId
 from fracdask.numerics.arrays import EPS64, Array
 from fracdask.numerics.factor.factors import Factors, factor
 from fracdask.numerics.factor.pieces import mapping_of
-from fracdask.options import DesignMissing, DesignOptions, checked_flag
+from fracdask.options import DesignKeywords, DesignMissing, DesignOptions, checked_flag
 
 
 @documented
@@ -243,6 +244,46 @@ class Design:
         design.rows = replace(rows, key_columns=rows.key_columns[:settled])
         design.files = files_among(*map(as_runs, (*bands.values(), nuisance)), sample_weight, runs)
         return design.with_rows(rows)
+
+    @classmethod
+    @documented
+    def from_events(
+        cls,
+        events: Table | Sequence[Table],
+        *,
+        tr: float,
+        volumes: int | Sequence[int],
+        hrf: Hrf = "canonical",
+        **options: Unpack[DesignKeywords],
+    ) -> Design:
+        """A design with a column for each trial type: its events, convolved with a response.
+
+        Parameters
+        ----------
+        hrf : "canonical", array or path, default "canonical"
+            An array is the response to one trial, sampled every `tr`.
+        **options
+            Those of `Design`. It knows its runs.
+
+        Returns
+        -------
+        Design
+
+        Examples
+        --------
+        >>> events = {"onset": [4.0, 31.5], "duration": [2, 6], "trial_type": ["face", "house"]}
+        >>> fracdask.Design.from_events([events, events], tr=2, volumes=30).shape
+        (60, 2)
+        """
+        matrix = condition_matrix(events, tr, volumes, hrf)
+        runs = noted_runs(matrix)
+        assert runs is not None
+        lengths, names = tuple(np.bincount(runs).tolist()), flat_index(matrix.columns)
+        design = cls(
+            LabelledMatrix(matrix.to_numpy(), None, names, EPS64, runs, lengths), **options
+        )
+        design.files = [*design.files, *event_files(events), *files_among(hrf)]
+        return design
 
     def encoded_as(self, encoding: Encoding) -> Design:
         """This formula design with a fit's own levels and centring, for predicting."""

@@ -47,8 +47,8 @@ class Executor:
         blocks = Blocks(self.plan.targets, self.plan.block_width)
         return Feed(tuple(self.readers), blocks, self.plan.depth, self.sink.durable)
 
-    def execute(self, operation: Operation) -> Totals:
-        """Make every pass of the operation, and return the totals of the last."""
+    def execute(self, operation: Operation) -> tuple[Operation, Totals]:
+        """Make every pass of the operation, and return the last with its totals."""
         passes = operation.passes()
         stage, settings = 0, next(passes)
         while True:
@@ -57,7 +57,7 @@ class Executor:
             try:
                 stage, settings = stage + 1, passes.send(totals.tally)
             except StopIteration:
-                return totals
+                return own, totals
 
     def _pass(self, stage: int, operation: Operation, settings: Settings) -> Totals:
         # Constants are in the recipe because singular vectors may change sign when recomputed.
@@ -76,9 +76,8 @@ class Executor:
                 self.get_ready()
         if not todo:
             return totals
-        label = "Comparing fractions" if operation.only_tallies else "Computing"
         advance = self.progress.stage(
-            label, self.feed.blocks.total, self.feed.blocks.total - len(todo)
+            operation.label, self.feed.blocks.total, self.feed.blocks.total - len(todo)
         )
 
         def receive(report: Report) -> None:

@@ -55,6 +55,20 @@ class Operation(ABC):
         return False
 
     @property
+    def tally_passes(self) -> int:
+        """How many come before the one whose outputs are kept."""
+        return int(self.only_tallies)
+
+    @property
+    def label(self) -> str:
+        """Of this pass, on a progress bar."""
+        return "Comparing fractions" if self.only_tallies else "Computing"
+
+    def learned(self) -> dict[str, Any]:
+        """Attributes of the result that the earlier passes have settled."""
+        return {}
+
+    @property
     def folds_made(self) -> str:
         """How it cross-validates, if it does."""
         return ""
@@ -63,8 +77,8 @@ class Operation(ABC):
         """Variables of the result that are the same for all targets."""
         return {}
 
-    def reduced(self, tally: Array) -> dict[str, tuple[tuple[str, ...], Array]]:
-        """The constants that the last pass's tally fills in."""
+    def reduced(self, tally: Any) -> dict[str, tuple[tuple[str, ...], Array]]:
+        """The constants that the last pass, or its tally, fills in."""
         return {}
 
     def across_targets(self, known: Mapping[str, Any], tally: Any) -> Callable[[slice], Outputs]:

@@ -16,7 +16,7 @@ from fracdask.files.location import Location
 from fracdask.files.zarr_store import WatchedStore
 from fracdask.labels.dates import with_restored_labels
 from fracdask.result.compact import is_compact, with_banded_coefficients, with_coefficients
-from fracdask.store.blocks import RECEIPTS, receipted
+from fracdask.store.blocks import last_stage, receipted
 from fracdask.store.layout import FORMAT_VERSION, ROOT, Manifest, read_json
 from fracdask.store.reader import WholeResultStore
 
@@ -47,8 +47,9 @@ def state_of(location: Location) -> State:
 def how_far(location: Location, state: State) -> str:
     if state.manifest is None:
         return "an unknown number of blocks are done"
-    stage = max((int(name) for name in location.names(RECEIPTS) if name.isdigit()), default=0)
-    which = f" in pass {stage + 1} of 2" if state.attrs.get("per_target") == 0 else ""
+    stage = last_stage(location)
+    passes = state.attrs.get("passes", 2 if state.attrs.get("per_target") == 0 else 1)
+    which = f" in pass {stage + 1} of {passes}" if passes > 1 else ""
     done = len(receipted(location, stage))
     return f"{done:,} of {state.manifest.blocks.total:,} blocks are done{which}"
 

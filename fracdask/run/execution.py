@@ -230,21 +230,26 @@ class Execution:
                 v.name: (v.dims, sink.arrays[v.name], attributes_of(v.name)) for v in sink.variables
             }
             result = frame.compute(scheduler="sync").assign({**arrays, **self._reduced(totals)})
-            result = presented(result.assign_attrs(_outcome(totals), complete=1))
+            result = presented(result.assign_attrs(self._outcome(totals), complete=1))
         else:
             contents = Contents(operation, frame, blocks, job.named, isinstance(self.route, Summed))
             with self.store.claimed(contents) as claim:
                 if claim.replaced is not None:
                     self._on_each_worker(claim.lease.check)
                 totals = self._fill(claim.sink, blocks)
-                claim.finish(_outcome(totals), self._reduced(totals), totals.tally)
+                claim.finish(self._outcome(totals), self._reduced(totals), totals.tally)
             result = open_result(self.store.location.url, storage_options=self.run.storage_options)
         result.encoding |= {"blocks": blocks.total, "reused_blocks": totals.reused_blocks}
         _warn(totals, job.targets)
         return result
 
+    def _outcome(self, totals: Totals) -> dict[str, Any]:
+        counts = {f"count_{status.name}": int(totals.counts[status]) for status in OUTCOMES}
+        attrs = {"absent_chunks": totals.absent_chunks, **self.operation.learned()}
+        return counts | attrs if totals.counts.any() else attrs
+
     def _reduced(self, totals: Totals) -> dict[Any, Any]:
-        if totals.tally is None:
+        if not self.operation.reduced_names:
             return {}
         return dict(labelled({}, self.operation.reduced(totals.tally)))
 
@@ -269,7 +274,7 @@ class Execution:
                 operation = stack.enter_context(self.candidates.placed(operation))
                 executor = replace(executor, get_ready=self.candidates.shelve)
             try:
-                totals = executor.execute(operation)
+                self.operation, totals = executor.execute(operation)
             except NonFiniteTargetError as error:
                 raise non_finite_target(self.job.coords["target"].values[error.args[0]]) from None
             except (StoreError, InputError):
@@ -296,11 +301,6 @@ class Execution:
 
 def _bytes_of(values: Any) -> int:
     return int(np.prod(values.shape)) * np.dtype(values.dtype).itemsize
-
-
-def _outcome(totals: Totals) -> dict[str, int]:
-    counts = {f"count_{status.name}": int(totals.counts[status]) for status in OUTCOMES}
-    return {**(counts if totals.counts.any() else {}), "absent_chunks": totals.absent_chunks}
 
 
 def _warn(totals: Totals, targets: int) -> None:

@@ -47,19 +47,22 @@ def lazy_result(
     arrays = [_in_blocks(reader, positions) for reader in readers]
     labels = dask.delayed(job.coords["target"].values) if job.refuses_non_finite else None
 
-    shared = dask.delayed(operation, traverse=False)
+    first = dask.delayed(operation, traverse=False)
+    shared, tallies = dask.delayed(_after)(first), []
     results = _applied(shared, positions, arrays, labels)
-    if operation.only_tallies:
-        shared = dask.delayed(_second_pass)(shared, _tally(shared, results))
+    for _ in range(operation.tally_passes):
+        tallies.append(_tally(shared, results))
+        shared = dask.delayed(_after)(first, *tallies)
         results = _applied(shared, positions, arrays, labels)
 
     result = frame.copy()
     for variable in operation.variables:
         values = _variable(results, variable)
         result[variable.name] = variable.dims, values, attributes_of(variable.name)
-    for name in operation.reduced_names:
+    for name in filter(frame.__contains__, operation.reduced_names):
         reduced = dask.delayed(_reduced)(shared, _tally(shared, results), name)
-        result[name] = result[name].copy(data=da.from_delayed(reduced, result[name].shape, float))
+        like = result[name]
+        result[name] = like.copy(data=da.from_delayed(reduced, like.shape, like.dtype))
     if operation.spanning:
         known = {name: result[name].data for name in operation.spanning_from}
         spanning = dask.delayed(_across_targets)(shared, known, _tally(shared, results))
@@ -131,13 +134,16 @@ def _variable(results: da.Array, variable: Variable) -> da.Array:
 
 def _tally(operation: Any, results: da.Array) -> Any:
     tallies = results.map_blocks(getitem, TALLY, meta=OPAQUE).to_delayed(optimize_graph=False)
-    return dask.delayed(Operation.combined)(operation, tallies.tolist())
+    return operation.combined(tallies.tolist())
 
 
-def _second_pass(operation: Operation, tally: Array) -> Operation:
+def _after(operation: Operation, *tallies: Array) -> Operation:
+    """The pass that follows those with these tallies."""
     passes = operation.passes()
-    next(passes)
-    return replace(operation, **passes.send(tally))
+    settings = next(passes)
+    for tally in tallies:
+        settings = passes.send(tally)
+    return replace(operation, **settings) if settings else operation
 
 
 def _reduced(operation: Operation, tally: Array, name: str) -> Array:

@@ -1,5 +1,7 @@
 """The blocks of a result store: their chunks, and the receipts that say they are finished."""
 
+import base64
+import io
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,6 +27,15 @@ RECEIPTS = f"{PRIVATE}/receipts"
 
 def receipted(location: Location, stage: int) -> list[int]:
     return sorted(int(name) for name in location.names(f"{RECEIPTS}/{stage}") if name.isdigit())
+
+
+def last_stage(location: Location) -> int:
+    return max((int(name) for name in location.names(RECEIPTS) if name.isdigit()), default=0)
+
+
+def _as_text(tally: Array) -> str:
+    np.save(packed := io.BytesIO(), tally)
+    return base64.b64encode(packed.getvalue()).decode()
 
 
 def _stored_variables(operation: Operation) -> list[Variable]:
@@ -75,8 +86,11 @@ class BlockStore:
         found = read_json(self.location, f"{RECEIPTS}/{stage}/{block}")
         if found.pop("job", None) != self.job or found.keys() != set(Receipt._fields):
             return None
-        tally = found["tally"]
-        return Receipt(**{**found, "tally": None if tally is None else np.array(tally)})
+        try:
+            tally = found["tally"] and np.load(io.BytesIO(base64.b64decode(found["tally"])))
+        except (ValueError, TypeError, EOFError):
+            return None
+        return Receipt(**{**found, "tally": tally})
 
     def prepare(self, stage: int, stale: Sequence[Report]) -> None:
         assert self.owner is not None
@@ -103,7 +117,7 @@ class BlockStore:
         self.lease.check()
         self.write_chunks(_stored_variables(operation), block, outputs)
         self.location.sync(variable.name for variable in _stored_variables(operation))
-        text = json.dumps({"job": self.job, **receipt._asdict()}, default=np.ndarray.tolist)
+        text = json.dumps({"job": self.job, **receipt._asdict()}, default=_as_text)
         self.location.write(f"{RECEIPTS}/{stage}/{block}", text.encode())
         return Report(block, receipt)
 

@@ -21,7 +21,7 @@ from fracdask.files.location import Location, each
 from fracdask.files.zarr_store import checksum
 from fracdask.operations.base import Operation
 from fracdask.operations.variables import Variable
-from fracdask.store.blocks import RECEIPTS, BlockStore, receipted
+from fracdask.store.blocks import RECEIPTS, BlockStore, last_stage, receipted
 from fracdask.store.broadcast import forget_operation, load_operation, save_operation
 from fracdask.store.layout import (
     EXPORTS,
@@ -94,7 +94,7 @@ class ResultStore:
             return
         path = Path(self.location.url)
         if self.resumed is not None:
-            done = max(len(receipted(self.location, stage)) for stage in (0, 1))
+            done = len(receipted(self.location, last_stage(self.location)))
             needed -= needed * done // self.resumed.blocks.total
         needed, free = needed + scratch, free_disk(path)
         if needed > free and self.found is not None:

@@ -17,14 +17,15 @@ from fracdask.cli.main import app
 
 matplotlib.use("agg")
 
-INPUTS = {"self", "design", "targets", "result", "matrix", "table", "source"}
+INPUTS = {"self", "design", "targets", "result", "matrix", "table", "source", "events"}
 PUBLIC = {name: getattr(fracdask, name) for name in fracdask.__all__}
 PUBLIC |= {name: it for name, it in vars(fracdask.plots).items() if name.startswith("plot_")}
 PUBLIC["from_formula"] = fracdask.Design.from_formula
+PUBLIC["from_events"] = fracdask.Design.from_events
 PUBLIC["from_bands"] = fracdask.Design.from_bands
 PUBLIC = {n: it for n, it in PUBLIC.items() if callable(it) and not n.startswith("Fracdask")}
 DEFAULTS = {o.name: o.default for g in options.Options.__subclasses__() for o in fields(g)}
-DESIGN = [fracdask.Design, fracdask.Design.from_formula]
+DESIGN = [fracdask.Design, fracdask.Design.from_formula, fracdask.Design.from_events]
 DERIVATIVES = [fracdask.sensitivity, fracdask.influence, fracdask.directional_derivative]
 SCORES = [fracdask.nested_cv, fracdask.contrast, fracdask.noise_ceiling]
 # The left side is spelled as the right one outside Python.
@@ -55,7 +56,7 @@ def written(*functions):
 )
 def test_a_command_has_the_options_of_its_functions(command, functions, of_design):
     flags = {flag.name for flag in typer.main.get_command(app).commands[command].params}
-    expected = written(*functions) | set(of_design)
+    expected = written(*functions) | set(of_design) - INPUTS
     if "runs" in expected:
         expected.add("design_missing")
     if command not in ("fit", "nested", "contrast"):
@@ -68,7 +69,10 @@ def test_a_command_has_the_options_of_its_functions(command, functions, of_desig
     [
         (job_file.DesignSection, DESIGN),
         (job_file.TargetsSection, [fracdask.open_targets]),
-        (job_file.ModelSection, [fracdask.fit, fracdask.fit_cv, fracdask.score, *SCORES]),
+        (
+            job_file.ModelSection,
+            [fracdask.fit, fracdask.fit_cv, fracdask.score, *SCORES, fracdask.fit_trials],
+        ),
         (job_file.ContrastSection, DERIVATIVES),
     ],
 )
@@ -76,6 +80,8 @@ def test_a_job_file_has_the_options_of_the_functions(section, functions):
     run = job_file.RunSection.model_fields.keys() - {"cluster", "export"}
     assert run == written(fracdask.predict) - {"split"}
     run |= {"join"} if section is job_file.ContrastSection else set()  # the model's has it
+    if section is job_file.ModelSection:
+        run |= {"tr", "hrf", "nuisance"}  # the design's has them
     assert (
         section.model_fields.keys() - INPUTS - run - {"sensitivity", "function"}
         == written(*functions) - run
@@ -88,6 +94,7 @@ def test_signatures_have_the_defaults_of_the_definitions():
         for name, parameter in parameters(function).items():
             default = getattr(options.DesignOptions, name, DEFAULTS[name])
             default = default if function in DESIGN else DEFAULTS[name]
+            default = "canonical" if name == "hrf" else default
             assert parameter.default in (default, parameter.empty), name
 
 

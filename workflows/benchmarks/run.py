@@ -13,6 +13,7 @@ SUITES = [
     "band_search",
     "gaps",
     "scores",
+    "trials",
     "streaming",
     "layouts",
     "clusters",

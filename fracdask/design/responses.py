@@ -1,0 +1,93 @@
+"""The shapes of the response to one trial, and their values at a run's volumes."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import special
+from scipy.interpolate import PchipInterpolator
+
+from fracdask.design.checks import checked_matrix
+from fracdask.design.matrices import labelled_matrix
+from fracdask.errors import InputError
+from fracdask.numerics.arrays import Array
+
+# The canonical response is a gamma density of shape 6, less a sixth of one of shape 16.
+RISE, UNDERSHOOT, UNDERSHOOT_SIZE = 6, 16, 1 / 6
+CANONICAL_PEAK = 5.0
+# The library stretches it in time, so that it peaks at these seconds.
+LIBRARY_PEAKS = np.geomspace(3.2, 8.0, 20)
+STEP, LENGTH = 0.005, 60.0
+BRIEFEST = 0.1  # seconds that a trial without a duration lasts
+MOST_SHAPES = 1000
+
+
+@cache
+def _step_response() -> tuple[Array, Array]:
+    times = np.arange(0, LENGTH, STEP)
+    area = special.gammainc(RISE, times) - UNDERSHOOT_SIZE * special.gammainc(UNDERSHOOT, times)
+    return times, area / area[-1]
+
+
+@dataclass(frozen=True)
+class Stretched:
+    """The canonical response, peaking at other times."""
+
+    peaks: Array
+
+    def __len__(self) -> int:
+        return len(self.peaks)
+
+    def to_stimulus(self, shape: int, since: Array, durations: Array) -> Array:
+        """At these seconds (·, trial) after the onsets. A long stimulus levels off at 1, and one
+        without a duration counts as one second."""
+        lasting = np.where(durations > 0, durations, BRIEFEST)
+        speed, (times, area) = CANONICAL_PEAK / self.peaks[shape], _step_response()
+        began, ended = (np.interp(own * speed, times, area) for own in (since, since - lasting))
+        return (began - ended) * np.where(durations > 0, 1, 1 / BRIEFEST)
+
+    def of_trials(self, shape: int, since: Array, durations: Array) -> Array:
+        """The same, with each trial's response peaking at 1."""
+        distinct, which = np.unique(durations, return_inverse=True)
+        around = np.arange(0.9, 2.6, 0.005)[:, None] * self.peaks[shape]
+        heights = self.to_stimulus(shape, around, distinct).max(axis=0)
+        return self.to_stimulus(shape, since, durations) / heights[which]
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """The user's responses (time, shape) to one trial, whatever its duration."""
+
+    values: Array
+    tr: float
+
+    def __len__(self) -> int:
+        return self.values.shape[1]
+
+    def to_stimulus(self, shape: int, since: Array, durations: Array) -> Array:
+        values = np.pad(self.values[:, shape], 1)
+        curve = PchipInterpolator(np.arange(-1, len(values) - 1), values, extrapolate=False)
+        return np.nan_to_num(curve(since / self.tr))
+
+    def of_trials(self, shape: int, since: Array, durations: Array) -> Array:
+        return self.to_stimulus(shape, since, durations) / self.values[:, shape].max()
+
+
+def response_shapes(hrf: Any, tr: float) -> Stretched | Sampled:
+    if isinstance(hrf, str) and hrf in ("canonical", "library"):
+        return Stretched(LIBRARY_PEAKS if hrf == "library" else np.array([CANONICAL_PEAK]))
+    if isinstance(hrf, str) and hrf.isalpha():
+        raise InputError(f'hrf must be "canonical", "library", an array or a file, not {hrf!r}.')
+    values = checked_matrix(labelled_matrix(hrf, "hrf").values, "hrf", None)[0]
+    if len(values) < 2 or not 0 < values.shape[1] <= MOST_SHAPES:
+        raise InputError(
+            f"hrf must be (time, candidate), with 1 to {MOST_SHAPES:,} candidates, but its shape "
+            f"is {values.shape}."
+        )
+    if (values.max(axis=0) <= 0).any() or (len(values) > 3 and not values.argmax(axis=0).all()):
+        raise InputError(
+            "Each column of hrf must be a response that rises above 0 after its first value. If "
+            f"its shape {values.shape} is (candidate, time), give its transpose."
+        )
+    return Sampled(values, tr)

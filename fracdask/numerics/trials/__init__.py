@@ -1,0 +1,1 @@
+"""One response for each trial of an fMRI study."""
