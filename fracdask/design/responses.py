@@ -13,28 +13,28 @@ from fracdask.design.matrices import labelled_matrix
 from fracdask.errors import InputError
 from fracdask.numerics.arrays import Array
 
-# The canonical response is a gamma density of shape 6, less a sixth of one of shape 16.
-RISE, UNDERSHOOT, UNDERSHOOT_SIZE = 6, 16, 1 / 6
-CANONICAL_PEAK = 5.0
-# The library stretches it in time, so that it peaks at these seconds.
-LIBRARY_PEAKS = np.geomspace(3.2, 8.0, 20)
-STEP, LENGTH = 0.005, 60.0
+# Each response is a gamma density that peaks at 5 s, less a part of one that peaks at 15 s, and is
+# then stretched in time. Wider or later shapes than the library's are chosen mostly by noise.
+PEAK, UNDERSHOOT = 5.0, 16
+STEP, LENGTH = 0.01, 60.0
 BRIEFEST = 0.1  # seconds that a trial without a duration lasts
 MOST_SHAPES = 1000
 
 
 @cache
-def _step_response() -> tuple[Array, Array]:
+def _step_response(rise: float, dip: float) -> tuple[Array, Array]:
     times = np.arange(0, LENGTH, STEP)
-    area = special.gammainc(RISE, times) - UNDERSHOOT_SIZE * special.gammainc(UNDERSHOOT, times)
+    area = special.gammainc(rise, times * (rise - 1) / PEAK) - dip * special.gammainc(
+        UNDERSHOOT, times
+    )
     return times, area / area[-1]
 
 
 @dataclass(frozen=True)
 class Stretched:
-    """The canonical response, peaking at other times."""
-
-    peaks: Array
+    peaks: Array  # in seconds
+    rises: Array  # the shapes of the first density
+    dips: Array  # the sizes of the second
 
     def __len__(self) -> int:
         return len(self.peaks)
@@ -43,7 +43,8 @@ class Stretched:
         """At these seconds (·, trial) after the onsets. A long stimulus levels off at 1, and one
         without a duration counts as one second."""
         lasting = np.where(durations > 0, durations, BRIEFEST)
-        speed, (times, area) = CANONICAL_PEAK / self.peaks[shape], _step_response()
+        speed = PEAK / self.peaks[shape]
+        times, area = _step_response(self.rises[shape], self.dips[shape])
         began, ended = (np.interp(own * speed, times, area) for own in (since, since - lasting))
         return (began - ended) * np.where(durations > 0, 1, 1 / BRIEFEST)
 
@@ -74,9 +75,15 @@ class Sampled:
         return self.to_stimulus(shape, since, durations) / self.values[:, shape].max()
 
 
+NAMED = {
+    "canonical": Stretched(*np.array([[PEAK], [6], [1 / 6]])),
+    "library": Stretched(*np.linspace([2.9, 6, 0.1], [6.8, 11, 0.05], 20).T),
+}
+
+
 def response_shapes(hrf: Any, tr: float) -> Stretched | Sampled:
-    if isinstance(hrf, str) and hrf in ("canonical", "library"):
-        return Stretched(LIBRARY_PEAKS if hrf == "library" else np.array([CANONICAL_PEAK]))
+    if isinstance(hrf, str) and hrf in NAMED:
+        return NAMED[hrf]
     if isinstance(hrf, str) and hrf.isalpha():
         raise InputError(f'hrf must be "canonical", "library", an array or a file, not {hrf!r}.')
     values = checked_matrix(labelled_matrix(hrf, "hrf").values, "hrf", None)[0]

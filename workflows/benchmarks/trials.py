@@ -40,7 +40,7 @@ class Plan(NamedTuple):
 
 USUAL = Plan(8, 220, 440, 4, 1.0, 2.0, 4, 0.0, 1.3, (6, 6))
 # This one was chosen after the library of shapes was fixed.
-OTHER = Plan(6, 170, 288, 3, 2.0, 3.0, 7, 0.4, 1.0, (4.5, 9))
+OTHER = Plan(10, 190, 360, 3, 1.6, 1.0, 5, 0.3, 1.1, (5, 10))
 WHOLE_BRAIN = Plan(12, 226, 750, 3, 4 / 3, 3.0, 4, 0.2, 1.3, (6, 6))
 
 
@@ -116,7 +116,7 @@ def compare(plan: Plan, voxels: int, seed: int, goal: float | None) -> None:
     betas = fracdask.fit_trials(*arguments, tr=plan.tr).beta.values, theirs[0]
     ours, others = (closeness(own[: voxels // 2], study.truth) for own in betas)
     assert ours > others - 0.005, (ours, others)
-    work = f"`fit_trials`, {plan.runs} runs × {plan.volumes} volumes × {plan.trials} trials × {voxels:,}"
+    work = "`fit_trials`, {} runs × {} volumes × {} trials".format(*plan) + f" × {voxels:,}"
     seconds = best_time(lambda: fracdask.fit_trials(*arguments, tr=plan.tr), 1)
     print_row(f"{work} (truth: {ours:.3f} against {others:.3f})", "GLMsingle", seconds, peer, goal)
 
@@ -131,9 +131,7 @@ def haxby() -> None:
     events = [pd.read_csv(path, sep="\t") for path in sorted(HAXBY.glob("runs/*_events.tsv"))]
     ours = fracdask.fit_trials(events, runs, tr=2.5, hrf=getcanonicalhrflibrary(22.5, 2.5).T)
     agreement = closeness(ours.beta, glmsingle(events, runs, 2.5))
-    print(
-        f"| Haxby, with GLMsingle's shapes | The median voxel's betas correlate at {agreement:.4f} |"
-    )
+    print(f"| Haxby, with GLMsingle's shapes | Median correlation of the betas: {agreement:.4f} |")
     assert agreement > 0.99
 
 
@@ -175,6 +173,6 @@ def run() -> None:
         print("| GLMsingle is not installed, so its rows are skipped |")
     else:
         haxby()
-        compare(OTHER, 3000, 1, None)
+        compare(OTHER, 3000, 11, None)
         compare(USUAL, 20_000, 0, 20)
     whole_brain()

@@ -39,9 +39,8 @@ class Survey(NamedTuple):
             if not self.is_centred:
                 bright = BRIGHT_SHARE * float(np.percentile(self.mean, BRIGHT_PERCENTILE))
             tail = start_of_tail(self.r2[live])
-            quiet = np.sum(
-                live & (self.mean > bright) & (self.r2 < min(tail, MOST_NOISE / volumes))
-            )
+            is_quiet = self.r2 < min(tail, MOST_NOISE / volumes)
+            quiet = int(np.sum(live & (self.mean > bright) & is_quiet))
         if quiet < components:
             raise InputError(
                 f"The noise pool is empty or nearly so: {quiet} of {live.sum():,} voxels are "
