@@ -1,4 +1,4 @@
-"""Map the voxels that a model predicts in new runs: haxby_significance.py HAXBY_FOLDER OUT_FOLDER"""
+"""Map the voxels that are predicted in new runs: haxby_significance.py HAXBY_FOLDER OUT_FOLDER"""
 
 import sys
 from pathlib import Path

@@ -1,6 +1,6 @@
 """Memory and time at ten million targets, a second worker, S3 latency, and very many blocks.
 
-It needs Linux, 15 GB of disk, and MinIO on the PATH.
+It needs Linux, 30 GB of disk, and MinIO on the PATH.
 """
 
 import os
@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 import psutil
 import zarr
-from harness import best_time, peak_bytes, print_row, regression
+from harness import alone, best_time, peak_bytes, print_row, regression
 
 import fracdask
 
@@ -60,6 +60,29 @@ def ten_million(folder: Path) -> None:
         print(f"| {millions} million targets: a worker peaks at {peaks} |")
     work = "`fit_cv`, 200 × 20 × 10 million, two workers of 1 GB"
     print_row(work, "10 × the time at 1 million", seconds[10], 10 * seconds[1], 1 / 1.15)
+
+
+def _scores_of(source: Path, design: Any) -> tuple[float, int, int]:
+    """The seconds, and the peak memory of the driver and of a worker."""
+    with fracdask.local_cluster(2, memory="1GB") as client:
+        job = partial(fracdask.fit_cv, design, source, fractions=[0.5, 1], keep="scores")
+        seconds = timed(job, source.with_suffix(".out"), 1)
+        return seconds, peak_bytes(), max(client.run(peak_bytes).values())
+
+
+def hundred_million(folder: Path) -> None:
+    design, chunk = regression(50, 5, 100_000, "float32")
+    fracdask.fit_cv(design, chunk, fractions=[0.5, 1])
+    found = {}
+    for millions in (10, 100):
+        repeated(folder / f"{millions}.zarr", chunk, 10 * millions)
+        found[millions] = alone(_scores_of, folder / f"{millions}.zarr", design)
+    seconds, driver, worker = found[100]
+    work = "`fit_cv`, 50 × 5 × 100 million, scores at two fractions, two workers of 1 GB"
+    peaks = f"the driver peaks at {driver / 1e6:.0f} MB and a worker at {worker / 1e6:.0f}"
+    print_row(
+        f"{work} ({peaks})", "10 × the time at 10 million", seconds, 10 * found[10][0], 1 / 1.15
+    )
 
 
 def pin_to(core: int) -> None:
@@ -129,6 +152,6 @@ def many_blocks(folder: Path) -> None:
 
 
 def run() -> None:
-    for measure in (ten_million, second_worker, latency, many_blocks):
+    for measure in (ten_million, hundred_million, second_worker, latency, many_blocks):
         with tempfile.TemporaryDirectory() as folder:
             measure(Path(folder))

@@ -4,15 +4,13 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
 from distributed import get_task_stream
-from harness import peak_bytes, print_row, shape_name
+from harness import alone, peak_bytes, print_row, shape_name
 from scipy.signal import lfilter
 from sklearn.model_selection import KFold, ShuffleSplit
 
@@ -119,11 +117,6 @@ def _measured(solve: Callable[..., Any], study: Study) -> Run:
         alphas = solve(study, *data)
         times.append(time.perf_counter() - started)
     return Run(min(times), peak_bytes(), alphas)
-
-
-def alone(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def _check_agreement(study: Study, our_alphas: Any, their_alphas: Any) -> None:

@@ -3,7 +3,9 @@
 import platform
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,11 @@ def race(
     while len(times) < 2 or (len(times) < 5 and np.sum(times) < 15):
         times.append([best_time(call, 1, before) for call in (ours, theirs)])
     return tuple(np.min(times, axis=0))
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def check_close(ours: Any, theirs: Any, share: float) -> None:

@@ -19,6 +19,7 @@ SUITES = [
     "clusters",
     "interfaces",
     "models",
+    "features",
 ]
 
 if __name__ == "__main__":
