@@ -17,6 +17,7 @@ from pydantic import (
 
 from fracdask import options
 from fracdask.cli.bounded_yaml import load_yaml
+from fracdask.cli.surfaces import hemispheres, mask_files
 from fracdask.errors import InputError
 from fracdask.options import Options, Place
 
@@ -72,7 +73,11 @@ class ClusterSection(Section):
 Files = Place | list[Place]
 DesignSection = _section("design", *options.DESIGN, matrix=Files | dict[str, Files])
 TargetsSection = _section(
-    "targets", *options.TARGETS, shared=("sample_id", "storage_options"), source=Files
+    "targets",
+    *options.TARGETS,
+    shared=("sample_id", "storage_options"),
+    source=Files | dict[str, Files],
+    mask=(Files | dict[str, Place] | None, None),
 )
 ContrastSection = _section("sensitivity", *options.CONTRAST)
 ModelSection = _section(
@@ -117,7 +122,9 @@ def from_options(given: dict[str, Any]) -> Any:
     def keys_of(section: Any) -> dict[str, Any]:
         return {key: given[key] for key in section.model_fields if key in given}
 
-    given = given | {"matrix": given["design"], "source": given.get("targets")}
+    given = given | {"matrix": given["design"], "source": hemispheres(given.get("targets", []))}
+    if "mask" in given:
+        given["mask"] = mask_files(given["mask"])
     if "of" in given:
         given["sensitivity"] = keys_of(ContrastSection)
     if "workers" in given:

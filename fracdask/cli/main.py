@@ -31,12 +31,16 @@ DesignPath = Annotated[
         help="A table, .npy, .mat or Zarr of samples × regressors, or NAME=FILE,... for bands."
     ),
 ]
-TargetsPath = Annotated[list[str], Argument(help="Paths or URLs, joined along samples.")]
+TargetsPath = Annotated[
+    list[str], Argument(help="Paths or URLs, joined along samples, or left=FILE right=FILE.")
+]
 ResultPath = Annotated[str, Argument(help="The path or URL of a result.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing file.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan, and do nothing.")]
 Workers = Annotated[int | None, Option(min=1, help="Start this many local worker processes.")]
-Exports = Annotated[list[str] | None, Option(help="Also write VARIABLE=FILE. May be repeated.")]
+Exports = Annotated[
+    list[str] | None, Option(help="Also write VARIABLE=FILE or A,B=FILE. May be repeated.")
+]
 
 
 def _job_command(
@@ -166,21 +170,24 @@ def info(result: ResultPath) -> None:
 @app.command(name="export")
 def export_variable(
     result: ResultPath,
-    variable: Annotated[str, Argument(help="Such as coef, r2 or best_fraction.")],
-    file: Annotated[Path, Argument(help=".nii.gz, .dscalar.nii, .csv, .tsv or .parquet.")],
+    variable: Annotated[str, Argument(help="Such as r2, or a list such as coef,r2.")],
+    file: Annotated[Path, Argument(help="An image, a table, .nc or .h5ad.")],
     fraction: Annotated[str | None, Option(help="Only these, such as 0.3,1.")] = None,
     alpha: Annotated[str | None, Option(help="Only these, for a fit at fixed alphas.")] = None,
     regressor: Annotated[list[str] | None, Option(help="Only this one. May be repeated.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write one variable as a map or a table."""
+    """Write variables as maps or as a table."""
+    from fracdask.cli.exports import variables_in
     from fracdask.output.export import export
 
     levels = {"fraction": fraction, "alpha": alpha}
     selection: dict[str, Any] = {dim: _numbers(text) for dim, text in levels.items() if text}
     if regressor:
         selection["regressor"] = regressor
-    export(result, variable, file, overwrite=overwrite, **selection)
+    files = export(result, variables_in(variable), file, overwrite=overwrite, **selection)
+    if files != [file]:
+        print(*files, sep="\n")
 
 
 def _numbers(text: str) -> list[float]:

@@ -34,7 +34,7 @@ def run_job_file(job: Any, only_plan: bool) -> str:
     targets = _targets(job) if job.targets else None
     inputs = [own for own in (job.model.result, _design(job, targets), targets) if own is not None]
     arguments |= job.model.given(options.JoinOptions) | job.run.given(options.RunOptions)
-    exports = Exports(job, targets.locations if targets else ())
+    exports = Exports(job, targets, operation.__name__)
     if only_plan or job.run.cluster:
         # Mistakes are reported before any worker is started or queued.
         expected = {"client": _expected(job.run.cluster)} if job.run.cluster else {}
@@ -43,8 +43,8 @@ def run_job_file(job: Any, only_plan: bool) -> str:
             return str(plan)
     with _client(job.run) as client:
         result = operation(*inputs, **arguments | {"client": client})
-        exports.write(result)
-    return closing_summary(result, perf_counter() - started, list(job.run.export.values()))
+        exported = exports.write(result)
+    return closing_summary(result, perf_counter() - started, exported)
 
 
 def _operation(job: Any) -> tuple[Callable[..., Any], dict[str, Any]]:

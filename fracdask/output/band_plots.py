@@ -91,7 +91,7 @@ def plot_winning_band(result: xr.Dataset, ax: Axes | None = None, **selection: H
     shares = _shares(result, selection)[0]
     winners = np.where(shares[0].notnull(), shares.fillna(0).to_numpy().argmax(axis=0), np.nan)
     ax = plot_slices(result[["target"]].assign(winner=("target", winners)), "winner", ax)
-    image, count = ax.images[-1], len(shares)
+    image, count = [*ax.images, *ax.collections][-1], len(shares)
     colours = require("matplotlib", "plots").colormaps["tab10" if count <= 10 else "turbo"]
     image.set_cmap(colours.resampled(count))
     image.set_clim(-0.5, count - 0.5)

@@ -1,151 +1,107 @@
-"""`export`: one variable of a result, to a file whose ending names its format."""
+"""`export`: arrays along `target`, to a file whose ending names its format."""
 
 from __future__ import annotations
 
-import gzip
-import json
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
-from uuid import uuid4
+from typing import Any
 
-import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from fracdask.aliases import PathLike
 from fracdask.docstrings import documented
-from fracdask.errors import InputError, StoreError, a_few
-from fracdask.files.failures import explain
-from fracdask.files.location import Location
-from fracdask.operations.variables import DESCRIPTIONS
-from fracdask.output.maps import write_map
-from fracdask.output.tables import write_parquet, write_text
+from fracdask.errors import InputError, a_few
+from fracdask.files.patterns import is_path
+from fracdask.output import maps
+from fracdask.output.chosen import chosen_arrays
+from fracdask.output.containers import write_anndata, write_netcdf
+from fracdask.output.drafts import check_destination, drafts_of, local_file, sources_of
+from fracdask.output.tables import write_table
+from fracdask.result.grid import grid_of
 from fracdask.result.open import open_result
-from fracdask.store.layout import INPUT_FILES, PRIVATE, ROOT
 
-Writer = Callable[[xr.DataArray, Any, str], None]
-WRITERS: dict[tuple[str, ...], Writer] = {
-    (".nii", ".nii.gz"): write_map,
-    (".csv", ".tsv", ".csv.gz", ".tsv.gz"): write_text,
-    (".parquet",): write_parquet,
-}
+TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
+CONTAINERS = {".nc": write_netcdf, ".h5ad": write_anndata}
+ENDINGS = (*maps.ENDINGS, *TABLES, *CONTAINERS)
+USAGE = "Give export(result, variable, path), with one name or a list, or export(data_array, path)."
 
 
-def check_destination(path: str | os.PathLike[str], overwrite: bool) -> Path:
-    file = Path(path).expanduser()
-    if "://" in os.fspath(path) or not file.parent.is_dir():
-        raise InputError(f"Write to a local folder that exists, which {file.name}'s is not.")
-    if file.exists() and not overwrite:
-        raise StoreError(
-            f"{file} exists. Choose another name, or use overwrite=True (--overwrite)."
-        )
-    return file
-
-
-def refuse_input(file: str | os.PathLike[str], inputs: Iterable[Location]) -> None:
-    for location in inputs:
-        if location.contains(Location(file)):
-            raise StoreError(
-                f"Writing {file} would change the input {location}. Choose another name."
-            )
-
-
-def sources_of(result: xr.Dataset) -> list[Location]:
-    """The local files that it was made from, and the parts of its own store."""
-    targets, store = str(result.attrs.get("targets")), result.encoding.get("source", "")
-    paths = [targets, *targets.split(", "), *json.loads(result.attrs.get(INPUT_FILES, "[]"))]
-    paths += [os.path.join(store, str(name)) for name in (ROOT, PRIVATE, *result.variables)]
-    return [Location(path) for path in paths if os.path.isabs(path)]
-
-
-@contextmanager
-def written(file: Path) -> Iterator[IO[bytes]]:
-    """The file appears only once it is whole."""
-    draft = file.with_name(f".{uuid4().hex}.partial")
-    try:
-        with open(draft, "xb") as opened:
-            yield opened
-        draft.replace(file)
-    except OSError as error:
-        raise explain(error, str(file), [], local=True) from None
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def check_export(variable: str, path: str | os.PathLike[str], overwrite: bool) -> Writer:
-    """What can be checked before there is a result."""
-    if variable not in DESCRIPTIONS:
-        raise InputError(f"No result has a variable {variable!r}. Try coef, r2 or best_fraction.")
-    file = check_destination(path, overwrite)
-    for endings, writer in WRITERS.items():
-        if file.name.lower().endswith(endings):
-            return writer
-    known = ", ".join(ending for endings in WRITERS for ending in endings)
-    raise InputError(f"{file} must end in one of {known}.")
+def files_of(path: PathLike, grid: Mapping[str, Any], count: int) -> list[Path]:
+    """All that an export of this many maps to `path` would write."""
+    file = local_file(path)
+    if not file.name.lower().endswith(ENDINGS):
+        raise InputError(f"{file} must end in one of {', '.join(ENDINGS)}.")
+    return (
+        maps.image_files(file, grid, count) if file.name.lower().endswith(maps.ENDINGS) else [file]
+    )
 
 
 @documented
 def export(
-    result: xr.Dataset | str | os.PathLike[str],
-    variable: str,
-    path: str | os.PathLike[str],
+    result: xr.Dataset | xr.DataArray | PathLike,
+    variable: str | Sequence[str] | os.PathLike[str] | None = None,
+    path: PathLike | None = None,
     *,
     overwrite: bool = False,
     **selection: ArrayLike,
-) -> None:
-    """Write a variable as NIfTI, CIFTI, CSV, TSV or Parquet.
+) -> list[Path]:
+    """Write arrays along `target` as NIfTI, CIFTI, GIFTI, MGH, NetCDF, h5ad or a table.
 
     Parameters
     ----------
-    result : xarray.Dataset or path
-        Any result.
-    variable : str
-        One along `target`, such as "coef" or "r2".
+    result : xarray.Dataset, xarray.DataArray or path
+        Any result, or an array that was derived from one, as in `export(array, path)`.
+    variable : str or list of str
+        Any along `target`, such as "coef" or one that you assigned. One name makes a table with a
+        row for each value, and a list one with a row for each target.
     path : str or path
         Its ending chooses the format.
     overwrite : bool, default False
-        Replace an existing file, unless it is an input.
+        Replace existing files, unless one is an input.
     **selection
         Labels to keep along a dimension, such as `fraction=0.3`.
 
+    Returns
+    -------
+    list of pathlib.Path
+        The files: one for each hemisphere, and any that name the volumes.
+
     Examples
     --------
-    >>> fracdask.export(fracdask.fit(X, Y), "r2", "r2.csv", fraction=1)
+    >>> result = fracdask.fit(X, Y)
+    >>> files = fracdask.export(result, ["r2", "coef"], "fit.csv", fraction=1)
+    >>> files = fracdask.export(result.coef.sel(regressor=0) - result.coef.sel(regressor=1), "d.nc")
     """
-    write = check_export(variable, path, overwrite)
-    dataset = result if isinstance(result, xr.Dataset) else open_result(result)
-    offered = [
-        name
-        for name, array in dataset.variables.items()
-        if "target" in array.dims and name in DESCRIPTIONS
-    ]
-    if variable not in offered:
-        raise InputError(
-            f"This result has no {variable!r} for each target. It has {a_few(offered, 12)}."
-        )
-    array = _selected(dataset[variable].drop_vars([variable], errors="ignore"), selection)
-    file = Path(path).expanduser()
-    name = file.name.lower()
-    refuse_input(file, sources_of(dataset))
-    with written(file) as opened:
-        if name.endswith(".gz"):
-            with gzip.GzipFile("", "wb", 1, opened) as packed:
-                write(array, packed, name)
+    if isinstance(result, xr.DataArray) and path is None:
+        variable, path = None, variable  # type: ignore[assignment]
+    if not is_path(path) or not (isinstance(result, xr.Dataset | xr.DataArray) or is_path(result)):
+        raise InputError(USAGE)
+    assert path is not None
+    source = result if isinstance(result, xr.Dataset | xr.DataArray) else open_result(result)
+    is_wide = isinstance(variable, list | tuple)
+    names: Any = variable if is_wide else [variable]
+    if isinstance(source, xr.DataArray):
+        if len(names) != 1:
+            raise InputError(USAGE)
+        source = source if variable is None else source.rename(str(names[0]))
+    elif not names or not all(isinstance(name, str) for name in names):
+        raise InputError(USAGE)
+    elif len(set(names)) < len(names):
+        raise InputError(f"List each variable once, not as {a_few(names, 12)}.")
+    arrays = chosen_arrays(source, names, selection)
+    count = sum(array.size // array.sizes["target"] for array in arrays)
+    files, inputs = files_of(path, grid_of(arrays[0]), count), sources_of(source)
+    for file in files:
+        check_destination(file, overwrite, inputs)
+    with drafts_of(files) as drafts:
+        name = drafts[0].name
+        if name.endswith(maps.ENDINGS):
+            maps.write_images(arrays, drafts)
+        elif name.endswith(TABLES):
+            write_table(arrays, drafts[0], is_wide)
         else:
-            write(array, opened, name)
-
-
-def _selected(array: xr.DataArray, selection: dict[str, Any]) -> xr.DataArray:
-    for dim, wanted in selection.items():
-        if dim not in array.dims:
-            raise InputError(f"{array.name} has no dimension {dim!r}. It has {a_few(array.dims)}.")
-        index, labels = array.get_index(dim), np.atleast_1d(wanted)
-        found = (index.astype(str) if labels.dtype.kind == "U" else index).get_indexer_for(labels)
-        if (found < 0).any() or not len(found):
-            raise InputError(f"{dim} must be among {a_few(index, 25)}, not {a_few(labels)}.")
-        array = array.isel({dim: found})
-    if not array.size:
-        raise InputError("The selection is empty, so there is nothing to export.")
-    return array
+            attrs = source.attrs if isinstance(source, xr.Dataset) else {}
+            CONTAINERS[name[name.rindex(".") :]](arrays, drafts[0], attrs)
+    return files

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,9 @@ from numpy.typing import ArrayLike
 from fracdask.docstrings import documented
 from fracdask.errors import InputError, a_few
 from fracdask.extras import require
-from fracdask.result.grid import grid_of, to_grid
+from fracdask.output.chosen import chosen_arrays, refuse_text
+from fracdask.output.pictures import draw_map, plain_text
+from fracdask.result.grid import grid_dims, grid_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,15 +29,11 @@ __all__ = [
     "plot_slices",
 ]
 
-MOST_CURVES, MOST_LABELS, MOST_SLICES = 2000, 12, 20
+MOST_CURVES, MOST_LABELS = 2000, 12
 
 
 def axes_or_new(ax: Any) -> Any:
     return ax or require("matplotlib.pyplot", "plots").subplots(layout="constrained")[1]
-
-
-def plain_text(label: Any) -> str:
-    return str(label).replace("$", r"\$")  # matplotlib would read it as mathematics
 
 
 def _variable(result: xr.Dataset, name: str) -> xr.DataArray:
@@ -171,17 +168,21 @@ def plot_cv(result: xr.Dataset, target: Hashable = None, ax: Axes | None = None)
     return _level_axis(ax, dim)
 
 
-def _per_target(result: xr.Dataset, variable: str, selection: dict[str, Any]) -> xr.DataArray:
-    array = _variable(result, variable).sel(selection)
-    if array.dims != ("target",):
-        others = [dim for dim in array.dims if dim != "target"]
+def _per_target(
+    result: xr.Dataset | xr.DataArray, variable: str | None, selection: dict[str, Any]
+) -> xr.DataArray:
+    if not isinstance(result, xr.Dataset | xr.DataArray):
+        raise InputError("Give a result and the name of a variable, or a DataArray along `target`.")
+    [array] = chosen_arrays(result, [variable], selection)
+    refuse_text([array])
+    if others := [dim for dim, size in array.sizes.items() if dim != "target" and size > 1]:
         raise InputError(f"Choose one label along {a_few(others)}, as in fraction=0.3.")
-    return array.compute()
+    return array.squeeze([dim for dim in array.dims if dim != "target"], drop=True).compute()
 
 
 @documented
 def plot_distribution(
-    result: xr.Dataset,
+    result: xr.Dataset | xr.DataArray,
     variable: str = "best_fraction",
     ax: Axes | None = None,
     **selection: Hashable,
@@ -190,10 +191,10 @@ def plot_distribution(
 
     Parameters
     ----------
-    result : xarray.Dataset
-        Any result.
+    result : xarray.Dataset or xarray.DataArray
+        Any result, or an array that was derived from one.
     variable : str
-        One along `target`.
+        Any of the result's along `target`.
     **selection
         One label along each other dimension, such as `fraction=0.3`.
 
@@ -205,28 +206,35 @@ def plot_distribution(
     --------
     >>> ax = fracdask.plots.plot_distribution(fracdask.fit_cv(X, Y), "cv_r2")
     """
-    values, ax = _per_target(result, variable, selection).to_numpy(), axes_or_new(ax)
-    values = values[np.isfinite(values) & (result["status"].to_numpy() == 0)].astype(float)
+    array, ax = _per_target(result, variable, selection), axes_or_new(ax)
+    values = array.to_numpy().astype(float)
+    if isinstance(result, xr.Dataset) and "status" in result:
+        values = values[result["status"].to_numpy() == 0]
+    values = values[np.isfinite(values)]
     if len(values) and np.ptp(values) < 1e-9 * np.abs(values).max():  # too close for any bins
         values[:] = values[0]
-    bins = np.linspace(-0.025, 1.025, 22) if "fraction" in variable else 50
+    are_fractions = "fraction" in str(array.name) and ((values >= 0) & (values <= 1)).all()
+    bins = np.linspace(-0.025, 1.025, 22) if are_fractions else 50
     ax.stairs(*np.histogram(values, bins), fill=True)
-    ax.set(xlabel=variable, ylabel="targets")
+    ax.set(xlabel=plain_text(array.name), ylabel="targets")
     return ax
 
 
 @documented
 def plot_slices(
-    result: xr.Dataset, variable: str, ax: Axes | None = None, **selection: Hashable
+    result: xr.Dataset | xr.DataArray,
+    variable: str | None = None,
+    ax: Axes | None = None,
+    **selection: Hashable,
 ) -> Axes:
-    """Plot a map of targets that lie on a grid of two or three axes, with slices side by side.
+    """Plot a map: a brain's slices in millimetres, latitude and longitude, or any other grid.
 
     Parameters
     ----------
-    result : xarray.Dataset
-        Any result.
+    result : xarray.Dataset or xarray.DataArray
+        Any result, or an array that was derived from one.
     variable : str
-        One along `target`.
+        Any of the result's along `target`.
     **selection
         One label along each other dimension, such as `fraction=0.3`.
 
@@ -238,22 +246,13 @@ def plot_slices(
     --------
     >>> ax = fracdask.plots.plot_slices(fracdask.fit_cv(X, Y.reshape(60, 2, 4)), "cv_r2")
     """
-    array = _per_target(result, variable, selection)
-    if len(grid_of(array).get("shape", ())) not in (2, 3):
-        raise InputError("A map needs targets that came from a grid of two or three axes.")
-    volume, ax = np.atleast_3d(to_grid(array.astype(float)).to_numpy()), axes_or_new(ax)
-    filled = np.flatnonzero(np.isfinite(volume).any(axis=(0, 1)))
-    if not len(filled):
-        filled = np.array([0])
-    shown = filled[np.unique(np.linspace(0, len(filled) - 1, MOST_SLICES).round().astype(int))]
-    across = math.ceil(math.sqrt(len(shown)))
-    panels = [volume[:, :, k].T for k in shown]
-    while len(panels) % across:
-        panels.append(np.full_like(panels[0], np.nan))
-    mosaic = np.block([panels[first : first + across] for first in range(0, len(panels), across)])
-    image = ax.imshow(mosaic, origin="lower", interpolation="nearest")
-    ax.figure.colorbar(image, ax=ax, label=variable, shrink=0.7)
-    ax.set_axis_off()
+    grid = grid_of(result)
+    levels = (
+        {dim: selection.pop(dim) for dim in grid_dims(grid) if dim in selection} if grid else {}
+    )
+    array, ax = _per_target(result, variable, selection), axes_or_new(ax)
+    image = draw_map(array.astype(float), ax, levels)
+    ax.figure.colorbar(image, ax=ax, label=plain_text(array.name), shrink=0.7)
     return ax
 
 

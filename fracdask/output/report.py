@@ -19,8 +19,8 @@ from fracdask.errors import InputError
 from fracdask.extras import require
 from fracdask.operations.variables import OUTCOMES
 from fracdask.output import band_plots, plots
-from fracdask.output.export import check_destination, refuse_input, sources_of, written
-from fracdask.result.grid import grid_of
+from fracdask.output.drafts import check_destination, drafts_of, local_file, sources_of
+from fracdask.output.pictures import has_picture
 from fracdask.result.open import open_result
 
 TOP_TARGETS, MOST_ANNOTATIONS, LONGEST_TEXT = 15, 4, 200
@@ -54,14 +54,14 @@ def write_report(
     --------
     >>> fracdask.write_report(fracdask.fit_cv(X, Y), "report.html")
     """
-    file = check_destination(path, overwrite)
+    file = local_file(path)
     dataset = result if isinstance(result, xr.Dataset) else open_result(result)
     name = next((name for name in ("cv_r2", "r2") if name in dataset), None)
     if name is None:
         raise InputError("A report needs the result of fit, fit_cv or score.")
     if "target" not in dataset.dims:
         raise InputError("The result has lost its targets. Select them with a list.")
-    refuse_input(file, sources_of(dataset))
+    check_destination(file, overwrite, sources_of(dataset))
     # The maps of a lazy result are computed together, and so once.
     lazy = [
         n
@@ -92,8 +92,8 @@ def write_report(
         title=title,
         top=_top(dataset, scores.isel(target=best), best),
     )
-    with written(file) as opened:
-        opened.write(page.encode())
+    with drafts_of([file]) as [draft]:
+        draft.path.write_bytes(page.encode())
 
 
 def _shown(key: str, value: Any) -> str:
@@ -135,7 +135,7 @@ def _pictures(
     if len(result.attrs.get("singular_values", ())):
         yield "The design's spectrum", partial(_plot_spectrum, result.attrs)
     yield f"Distribution of {title}", partial(plots.plot_distribution, result, name, **at)
-    on_grid = len(grid_of(result).get("shape", ())) in (2, 3)
+    on_grid = has_picture(result)
     if on_grid:
         yield f"Map of {title}", partial(plots.plot_slices, result, name, **at)
     if band_plots.has_shares(result):

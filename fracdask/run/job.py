@@ -101,9 +101,11 @@ class Job:
         attrs = {**versions, **self.attrs, **self.describe(described)}
         if paths := [*self.files, *(place.url for place in self.locations if place.is_local)]:
             attrs[INPUT_FILES] = json.dumps(paths)
-        return labelled(self.coords, {**self.constants, **operation.constants()}).assign_attrs(
-            attrs
-        )
+        frame = labelled(self.coords, {**self.constants, **operation.constants()})
+        if paths:  # an array that is derived from the result keeps only these attributes
+            earlier = json.loads(frame["target"].attrs.get(INPUT_FILES, "[]"))
+            frame["target"].attrs[INPUT_FILES] = json.dumps([*earlier, *paths])
+        return frame.assign_attrs(attrs)
 
 
 def non_finite_target(label: object) -> InputError:

@@ -10,6 +10,7 @@ import pandas as pd
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
 from fracdask.labels.forms import is_positional
+from fracdask.targets.coordinates import geometry_of
 from fracdask.targets.source import Axes, Box, Coordinate, Source, concatenated
 
 AFFINE_TOLERANCE = 1e-3
@@ -48,9 +49,22 @@ class JoinedSource(Source):
         return concatenated(parts, axis)
 
 
+def hemispheres_in(geometry: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
+    """The geometry of each hemisphere that it is known to hold."""
+    if "hemisphere" in geometry:
+        return {geometry["hemisphere"]: geometry}
+    return dict(geometry.get("hemispheres", {}))
+
+
 def same_geometry(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     """True also where either is unknown."""
-    if "affine" in first and "affine" in second:
+    ours, theirs = hemispheres_in(first), hemispheres_in(second)
+    if ours and theirs and ours.keys() != theirs.keys():
+        return False
+    if "hemispheres" in first and "hemispheres" in second:
+        return all(ours[side]["size"] == theirs[side]["size"] for side in ours)
+    is_surface = first.get("surface") or second.get("surface")  # whose affine means nothing
+    if not is_surface and "affine" in first and "affine" in second:
         return np.allclose(first["affine"], second["affine"], rtol=0, atol=AFFINE_TOLERANCE)
     return not (first and second) or first.get("cifti") == second.get("cifti")
 
@@ -62,7 +76,7 @@ def joined(opened: Sequence[tuple[Source, Axes]], axis: int | None) -> tuple[Sou
     for name, (source, own) in zip(names, opened, strict=True):
         if own.dims != axes.dims:
             raise _other_grid(f"{name} has axes {own.dims}, not {axes.dims}", names[0])
-        if not same_geometry(own.geometry, axes.geometry):
+        if not same_geometry(geometry_of(own), geometry_of(axes)):
             raise _other_grid(f"{name} has another affine or surface", names[0])
         for index, (dim, size) in enumerate(zip(axes.dims, first.shape, strict=True)):
             if source.shape[index] != size:
@@ -82,7 +96,8 @@ def joined(opened: Sequence[tuple[Source, Axes]], axis: int | None) -> tuple[Sou
     coords = {name: c for name, c in axes.coords.items() if dim not in c.dims}
     each = [_labels(own, dim, source.shape[axis]) for source, own in opened]
     if not all(map(is_positional, each)):
-        coords[dim] = Coordinate((dim,), each[0].append(each[1:]))
+        attrs = axes.coords[dim].attrs if dim in axes.coords else {}
+        coords[dim] = Coordinate((dim,), each[0].append(each[1:]), attrs)
     source = JoinedSource([source for source, _ in opened], axis)
     return source, replace(axes, coords=coords, sample_axis=axis)
 

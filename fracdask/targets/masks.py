@@ -1,5 +1,6 @@
 """Which cells of the targets' grid a mask selects. Its labels decide, where it has any."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,9 +14,11 @@ from fracdask.labels.keys import Labels
 from fracdask.labels.rule import Sides, pair
 from fracdask.numerics.arrays import Array
 from fracdask.targets.axis_labels import axis_keys
-from fracdask.targets.concat import same_geometry
+from fracdask.targets.concat import hemispheres_in, same_geometry
 from fracdask.targets.formats.registry import open_source
-from fracdask.targets.source import Axes
+from fracdask.targets.hemispheres import by_hemisphere, checked_sides, refuse_other_side
+from fracdask.targets.items import items_of
+from fracdask.targets.source import Axes, Source
 
 SIDES = Sides(
     "the targets", "the mask", "target", "Or give the mask as a plain array, in the targets' order."
@@ -52,11 +55,50 @@ class Mask(NamedTuple):
 
 
 def open_mask(mask: Any, targets: Axes, storage_options: Mapping[str, Any] | None) -> Mask:
-    source, axes = open_source(mask, None, (), storage_options)
-    if not same_geometry(axes.geometry, targets.geometry):
+    sides = hemispheres_in(targets.geometry)
+    if isinstance(mask, dict):
+        given = checked_sides(mask, "mask").items()
+        opened = {side: [open_source(own, None, (), storage_options)] for side, own in given}
+    elif len(sides) < 2:
+        return _read(*open_source(mask, None, (), storage_options), targets.geometry)
+    else:
+        each = [open_source(item, None, (), storage_options) for item in items_of(mask)]
+        opened = by_hemisphere(each)
+        if not opened and len(each) == 1 and math.prod(each[0][0].shape) == _vertices(sides):
+            return _read(*each[0], targets.geometry)
+    if not sides or opened.keys() != sides.keys() or any(len(own) > 1 for own in opened.values()):
+        if len(sides) < 2:
+            raise InputError("The targets are not two hemispheres. Give them a single mask.")
         raise InputError(
-            "The mask has another affine or surface than the targets, so it does not overlay "
-            "them. Resample it onto their grid."
+            'Give one mask for each hemisphere, as {"left": ..., "right": ...} (--mask '
+            f"left=FILE,right=FILE), or one array for all {_vertices(sides):,} vertices."
+        )
+    masks = [_of_hemisphere(side, *opened[side][0], sides[side]) for side in sides]
+    values = np.concatenate([own.values.ravel() for own in masks])
+    locations = tuple(place for own in masks for place in own.locations)
+    return Mask(values, ("",), [Labels(len(values), [])], locations)
+
+
+def _vertices(sides: Mapping[str, Mapping[str, Any]]) -> int:
+    return sum(own["size"] for own in sides.values())
+
+
+def _of_hemisphere(side: str, source: Source, axes: Axes, geometry: Mapping[str, Any]) -> Mask:
+    refuse_other_side(side, source, axes)
+    size = geometry.get("size", max(source.shape))
+    if not math.prod(source.shape) == max(source.shape) == size:
+        raise InputError(
+            f"The {side} mask has shape {source.shape}. Give one value for each of that "
+            f"hemisphere's {size:,} vertices."
+        )
+    return _read(source, axes, {})
+
+
+def _read(source: Source, axes: Axes, geometry: Mapping[str, Any]) -> Mask:
+    if not same_geometry(axes.geometry, geometry):
+        raise InputError(
+            "The mask has another affine or surface than the targets, or is of another hemisphere, "
+            "so it does not overlay them. Give a mask on their own grid."
         )
     values = in_memory(source.read(tuple(slice(0, size) for size in source.shape), ReadLog()))
     # A mask's own values are never its key.

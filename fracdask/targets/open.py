@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from fracdask.aliases import Table
 from fracdask.docstrings import documented
 from fracdask.errors import InputError
-from fracdask.files.patterns import matches, warn_of_alphabetical_order
 from fracdask.options import SampleId, StorageOptions, TargetOptions, Transform
 from fracdask.targets.align import Targets
 from fracdask.targets.concat import joined
-from fracdask.targets.formats.registry import open_source
+from fracdask.targets.formats.registry import Opened, open_source
+from fracdask.targets.hemispheres import Surface, by_hemisphere, checked_sides, side_by_side
+from fracdask.targets.items import is_list, items_of, refuse_both_of_a_pair
 from fracdask.targets.masks import open_mask
 
-TargetsLike = Targets | Table | Sequence[Table]
+TargetsLike = Targets | Table | Sequence[Table] | Mapping[str, Table | Sequence[Table]]
 
 
 @documented
@@ -41,7 +40,8 @@ def open_targets(
     ----------
     source : array, table, AnnData, image, path or URL
         With one axis of samples; the others are flattened into `target`. A list, or a pattern
-        such as "run*.nii.gz", is joined along samples.
+        such as "run*.nii.gz", is joined along samples. Two hemispheres are given as
+        {"left": ..., "right": ...}, unless the files say which they are.
 
     Returns
     -------
@@ -62,8 +62,11 @@ def open_targets(
         targets = source
     else:
         listed = [annotations] if isinstance(annotations, str) else annotations
-        opened = [open_source(item, variable, listed, storage_options) for item in _items(source)]
-        targets = Targets(*opened[0], sample_dim, is_list=_is_list(source))
+        opened = _runs(source, sample_dim, variable, listed, storage_options)
+        are_listed = any(map(is_list, source.values() if isinstance(source, dict) else [source]))
+        if "hemispheres" in opened[0][1].geometry:
+            sample_dim = None  # it was that of each hemisphere
+        targets = Targets(*opened[0], sample_dim, is_list=are_listed)
         if listed and targets.axes.table is None:
             raise InputError("`annotations` has no effect on these targets, which are no table.")
         if len(opened) > 1:
@@ -79,14 +82,21 @@ def open_targets(
     return replace(targets, **{name: value for name, value in given.items() if value is not None})
 
 
-def _is_list(source: Any) -> bool:
-    """Of sources, and not of numbers."""
-    if not isinstance(source, list | tuple) or not source:
-        return False
-    return not isinstance(source[0], list | tuple | int | float | np.number)
+def _runs(source: Any, sample_dim: str | int | None, *options: Any) -> list[Opened]:
+    """The items to join along samples. Each holds both hemispheres, if there are two."""
 
+    def opened(given: Any) -> list[Opened]:
+        items = items_of(given)
+        each = [open_source(item, *options) for item in items]
+        refuse_both_of_a_pair(items, each)
+        return each
 
-def _items(source: Any) -> list[Any]:
-    listed = source if _is_list(source) else [source]
-    warn_of_alphabetical_order(listed)
-    return [path for item in listed for path in matches(item)]
+    if isinstance(source, dict):
+        sides = {side: opened(given) for side, given in checked_sides(source, "targets").items()}
+    elif not (sides := by_hemisphere(runs := opened(source))):
+        return runs
+    surfaces = {
+        side: [Surface(*run, Targets(*run, sample_dim).named_sample_axis()) for run in own]
+        for side, own in sides.items()
+    }
+    return side_by_side(surfaces)

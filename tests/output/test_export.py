@@ -9,14 +9,14 @@ import xarray as xr
 from formats import AFFINE, FORMATS, LABELLED, PLACES, TABLE, VOLUMES, X, Y
 
 from fracdask import FracdaskError, export, fit, fit_cv, open_targets, to_grid
-from fracdask.output import maps, tables
+from fracdask.output import chosen, tables
 
 MASK = VOLUMES[:8].any(axis=0)
 
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(maps, "BYTES_AT_ONCE", 700)
+    monkeypatch.setattr(chosen, "BYTES_AT_ONCE", 700)
     monkeypatch.setattr(tables, "ROWS_AT_ONCE", 100)
 
 
@@ -101,7 +101,7 @@ def test_labels_stay_text_in_a_spreadsheet(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("r2 map.nii", "neither NIfTI nor CIFTI"),
+        ("r2 map.nii", "no brain image"),
         ("cv_r2 t.csv", "no 'cv_r2'.*'r2'"),
         ("r2 t.xlsx", "must end in"),
         ("r2 gone/t.csv", "folder"),

@@ -1,5 +1,6 @@
-"""An array that lies in one piece in a file, perhaps gzipped: .npy, NIfTI and CIFTI."""
+"""An array that lies in one piece in a file, perhaps compressed: .npy and most brain images."""
 
+import bz2
 import gzip
 import math
 from collections.abc import Iterator, Sequence
@@ -16,20 +17,28 @@ from fracdask.numerics.arrays import Array
 from fracdask.targets.formats.packed import Packing
 from fracdask.targets.source import Axes, Box, Source
 
+UNPACKERS: dict[str, Any] = {"gz": gzip.open, "mgz": gzip.open, "bz2": bz2.open}
+
+
+def unpacker_of(location: Location) -> Any:
+    return UNPACKERS.get(location.name.lower().rpartition(".")[2])
+
 
 @contextmanager
 def unpacked(location: Location) -> Iterator[Any]:
+    unpack = unpacker_of(location)
     with location.open() as file:
-        yield gzip.GzipFile(fileobj=file) if location.name.lower().endswith(".gz") else file
+        yield unpack(file) if unpack else file
 
 
 class RawSource(Source):
     def __init__(self, location: Location, header: npy.Header, packing: Packing) -> None:
         offset, shape, dtype, fortran = header
-        self.locations, self.header, self.packing = (location,), header, packing
+        self.locations: tuple[Location, ...] = (location,)
+        self.header, self.packing = header, packing
         self.shape, self.dtype = shape, dtype.newbyteorder("=")
         self.read_dtype = packing.decoded_dtype(self.dtype)
-        self.sequential = location.name.lower().endswith(".gz") or not location.has_ranges
+        self.sequential = bool(unpacker_of(location)) or not location.has_ranges
         # In a Fortran-ordered volume, consecutive targets lie far apart.
         self.mapped = location.is_local and not self.sequential and not (fortran and len(shape) > 2)
         slab = (*shape[:-1], 1) if fortran else (1, *shape[1:])
