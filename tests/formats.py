@@ -1,5 +1,8 @@
 """One data set, 60 samples of a 6 × 5 × 4 grid, in every format and layout."""
 
+import gzip
+import json
+import shutil
 import warnings
 
 import anndata
@@ -90,6 +93,58 @@ def annotated(table):
     return table.T.rename_axis("gene_id").assign(symbol="ABC", chr=7, length=1200).reset_index()
 
 
+def zipped(path, folder=None, **options):
+    LABELLED[::-1].chunk(time=7).to_zarr(path.with_suffix(""), **options)
+    root = path.parent if folder else path.with_suffix("")
+    shutil.make_archive(path.with_suffix(""), "zip", root, folder)
+
+
+def references(path, url="y.bin"):
+    """As kerchunk describes NetCDF-3: big-endian chunks, at offsets in another file."""
+    (path.parent / "y.bin").write_bytes(b"header" + Y.astype(">f4").tobytes())
+    array = {"zarr_format": 2, "shape": Y.shape, "chunks": [20, 120], "dtype": ">f4", "order": "C"}
+    refs = {
+        ".zgroup": '{"zarr_format": 2}',
+        "y/.zarray": array | dict.fromkeys(["compressor", "filters", "fill_value"]),
+        "y/.zattrs": '{"_ARRAY_DIMENSIONS": ["time", "cell"]}',
+        **{f"y/{i}.0": ["{{u}}", 6 + i * Y[:20].nbytes, Y[:20].nbytes] for i in range(3)},
+    }
+    path.write_text(json.dumps({"version": 1, "templates": {"u": url}, "refs": refs}))
+    return path
+
+
+def parquet_folder(path):
+    """Part 10 follows part 9, and one part has a column in another type."""
+    path.mkdir()
+    (path / "_SUCCESS").touch()
+    for i in range(11):
+        part = TABLE[6 * i : 6 * i + 6].astype({"g0": "f4" if i else "i2"})
+        part.to_parquet(path / f"part.{i}.parquet", row_group_size=4)
+
+
+def tenx(path, group="matrix", ids="features/id", names="features/name"):
+    matrix = sparse.csc_array(Y[::-1].T.astype("i4"))
+    with h5py.File(path, "w") as file:
+        own = file.create_group(group)
+        own.update(data=matrix.data, indices=matrix.indices, indptr=matrix.indptr, shape=[120, 60])
+        own.update({ids: np.array(GENES, "S"), names: np.array(["ABC"] * 120, "S")})
+        own["barcodes"] = np.array(SAMPLES[::-1], "S")
+
+
+def genes_in_rows(above, columns, below_header="", below=""):
+    """Text with these columns before the samples', and with a format's own lines."""
+
+    def write(path):
+        table = pd.concat([pd.DataFrame(columns, GENES), TABLE[::-1].T], axis=1)
+        header, rows = table.to_csv(sep="\t", index=False).split("\n", 1)
+        with (gzip.open if path.suffix == ".gz" else open)(path, "wt") as file:
+            file.write(f"{above}{header}\n{below_header}{rows}{below}")
+
+    return write
+
+
+GEO_ABOVE = '!Series_title\t"A study"\n\n' + '!Sample_title\t"a"\n' * 80
+GEO_ABOVE += "!series_matrix_table_begin\n"
 PACKING = {"bold": {"dtype": "int16", "scale_factor": 0.5, "add_offset": 10.0, "_FillValue": -999}}
 FORMATS = {
     "numpy_nd": lambda _: np.moveaxis(VOLUMES, 0, 2),
@@ -156,5 +211,37 @@ FORMATS = {
     "parquet": saved("y.parquet", lambda p: TABLE.to_parquet(p, row_group_size=16)),
     "parquet_genes_in_rows": saved(
         "y.parquet", lambda p: annotated(TABLE).to_parquet(p, row_group_size=50)
+    ),
+    "parquet_folder": saved("y", parquet_folder),
+    "netcdf3": saved(
+        "y.nc", lambda p: LABELLED[::-1].to_netcdf(p, engine="scipy", encoding=PACKING)
+    ),
+    "netcdf3_records": saved(
+        "y.cdf",
+        lambda p: LABELLED.to_netcdf(
+            p, format="NETCDF3_CLASSIC", engine="netcdf4", unlimited_dims=["time"]
+        ),
+    ),
+    "zarr_zipped": saved("y.zarr.zip", zipped),
+    "references": saved("y.json", references),
+    "hdf5_any_ending": saved("y.loom", hdf5),
+    "tenx": saved("y.h5", tenx),
+    "npz": saved("y.npz", lambda p: np.savez(p, rate=2.0, Y=VOLUMES)),
+    "npz_compressed": saved("y.npz", lambda p: np.savez_compressed(p, Y=Y.astype(">f4"))),
+    "npz_sparse": saved("y.npz", lambda p: sparse.save_npz(p, sparse.csr_array(Y))),
+    "longdouble": saved("y.npy", lambda p: np.save(p, Y.astype(np.longdouble))),
+    "excel": saved("y.xlsx", lambda p: TABLE[::-1].to_excel(p, startrow=2, startcol=1)),
+    "gct": saved(
+        "y.gct",
+        genes_in_rows(
+            "#1.3\n120\t60\t1\t1\n", {"id": GENES, "gc": 0.4}, "dose\tna" + "\t5" * 60 + "\n"
+        ),
+    ),
+    "geo": saved(
+        "y.txt.gz",
+        genes_in_rows(GEO_ABOVE, {"ID_REF": GENES}, below="!series_matrix_table_end\n"),
+    ),
+    "bed": saved(
+        "y.bed.gz", genes_in_rows("", {"#chr": 1, "start": 10, "end": 11, "phenotype": GENES})
     ),
 }

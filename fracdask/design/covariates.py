@@ -1,9 +1,7 @@
 """The table that a formula's covariates come from."""
 
-import os
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -15,7 +13,6 @@ from fracdask.design.matrices import may_be_covariate, open_table
 from fracdask.errors import InputError
 from fracdask.files.tables.columns import descriptive_keys
 from fracdask.files.tables.frames import Table
-from fracdask.files.tables.obs import read_obs
 from fracdask.files.tables.text import Wanted
 from fracdask.labels.calendars import may_be_dates
 from fracdask.labels.forms import flat_index
@@ -35,8 +32,6 @@ def formula_table(formula: str, source: Any, levels: Collection[str] = ()) -> Ta
 
 def covariate_table(source: Any, wanted: Wanted) -> Table:
     """A data frame, a file, a dict, or an AnnData's `obs`, with the wanted names."""
-    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".h5ad", ".zarr"):
-        source = read_obs(Path(source).expanduser())
     if hasattr(source, "obs_names"):
         source = source.obs
     if isinstance(source, dict):

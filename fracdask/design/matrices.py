@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fracdask.design.checks import LARGEST_COPY
+from fracdask.design.containers import hdf5_matrix
 from fracdask.design.files import as_runs, read_file
 from fracdask.design.known_runs import noted_runs
 from fracdask.design.stacks import each_run, names_of, stacked
@@ -20,7 +21,7 @@ from fracdask.files.tables.columns import (
     is_digits,
     is_mostly_numbers,
 )
-from fracdask.files.tables.frames import Table, as_table, is_numeric, numpy_dtypes
+from fracdask.files.tables.frames import Table, as_table, is_numeric, keys_along, numpy_dtypes
 from fracdask.files.tables.text import Wanted
 from fracdask.labels.forms import flat_index
 from fracdask.labels.keys import (
@@ -31,7 +32,6 @@ from fracdask.labels.keys import (
     SampleId,
     column_key,
     id_names,
-    index_keys,
 )
 from fracdask.labels.names import may_be_id, says_id
 from fracdask.numerics.arrays import EPS64, Array, precision_of
@@ -78,6 +78,8 @@ def open_table(source: Any, wanted: Wanted | None = None) -> Any:
         source = read_file(source, wanted)
         if not hasattr(source, "dims"):
             return source
+    if hasattr(source, "is_scale"):  # an h5py dataset
+        source = hdf5_matrix(source)
     if hasattr(source, "data_vars"):
         return _from_dataset(source)
     if hasattr(source, "dims") and hasattr(source, "to_pandas") and len(source.dims) in (1, 2):
@@ -88,14 +90,17 @@ def open_table(source: Any, wanted: Wanted | None = None) -> Any:
 def _from_xarray(array: Any) -> Table | LabelledMatrix:
     if array.ndim == 2 and (array.dims[0] == "regressor" or array.dims[1] == "sample"):
         array = array.T
-    keys = _keys_along(array, array.dims[0])
+    keys = keys_along(array, array.dims[0])
     if array.ndim == 2 and array.size > LARGEST_COPY:  # a frame would copy it
         columns = flat_index(array.get_index(array.dims[1]))
         return LabelledMatrix(spilled(array.data), Labels(len(array), keys), columns)
     return Table(pd.DataFrame(array.to_pandas()), keys, picked=True)
 
 
-def _from_dataset(dataset: Any) -> Table:
+def _from_dataset(dataset: Any) -> Table | LabelledMatrix:
+    matrices = [array for array in dataset.data_vars.values() if array.ndim == 2]
+    if len(matrices) == len(dataset.data_vars) == 1:
+        return _from_xarray(matrices[0])
     dims = {variable.dims for variable in dataset.data_vars.values()}
     if len(dims) != 1 or len(dim := dims.pop()) != 1:
         raise InputError(
@@ -103,16 +108,7 @@ def _from_dataset(dataset: Any) -> Table:
             "Select such variables, or give one DataArray."
         )
     columns = {name: variable.to_numpy() for name, variable in dataset.data_vars.items()}
-    return Table(pd.DataFrame(columns), _keys_along(dataset, dim[0]))
-
-
-def _keys_along(labelled: Any, dim: Any) -> list[Key]:
-    others = [
-        column_key(name, coordinate.to_index())
-        for name, coordinate in labelled.coords.items()
-        if coordinate.dims == (dim,) and name not in labelled.indexes
-    ]
-    return [*index_keys(labelled.indexes.get(dim)), *others]
+    return Table(pd.DataFrame(columns), keys_along(dataset, dim[0]))
 
 
 def labelled_matrix(source: Any, what: str, sample_id: SampleId = None) -> LabelledMatrix:

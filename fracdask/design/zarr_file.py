@@ -2,42 +2,44 @@
 
 import tempfile
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fracdask.design.checks import LARGEST_COPY
 from fracdask.errors import FracdaskWarning, ResourceError
-from fracdask.files.tables.variables import choose_variable
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.factor.pieces import spans
 
-GROUP_MARKS = ("zarr.json", ".zgroup")
 SLAB_BYTES = 2**26
 
 
-def open_zarr_design(path: Path, name: str | None) -> Any:
-    """A DataArray if the store labels it, and otherwise a Zarr array. No value is read yet."""
-    import xarray as xr
-    import zarr
+def zarr_matrix(node: Any) -> Any:
+    """A DataArray if the store labels it. The values of a large one are not read yet."""
+    import dask.array as da
 
-    node = zarr.open(path, mode="r")
-    if isinstance(node, zarr.Group):
-        shapes = {own: array.shape for own, array in node.arrays()}
-        path /= choose_variable(shapes, name, path, f'Name one as "{path.name}:NAME"')
-        node = zarr.open_array(path, mode="r")
-    if absent := node.nchunks - node.nchunks_initialized:
+    from fracdask.files.arrays import zarr
+    from fracdask.files.arrays.cf import labelled, read_labelled
+
+    zarr.refuse_pickles(node)
+    chunks, (array, groups) = zarr.chunks_of(node), zarr.described(node)
+    warn_of_absent(node.nchunks - node.nchunks_initialized, zarr.location_of(node))
+    if node.size <= LARGEST_COPY or array.is_text:
+        return read_labelled(array, groups, netcdf=False)
+    packing, values = zarr.packing_of(node), da.from_array(node, chunks, name=False)
+    dtype = packing.decoded_dtype(node.dtype)
+    decoded = values.map_blocks(packing.decode, meta=np.empty((0,) * node.ndim, dtype))
+    return labelled(decoded, array, groups)
+
+
+def warn_of_absent(chunks: int, where: object) -> None:
+    if chunks > 0:
         warnings.warn(
-            f"{absent:,} chunks of {path} are not in their store, and were read as its fill value. "
-            "That is normal for a block of zeros, but not for a partial copy.",
+            f"{chunks:,} chunks of {where} are not in their store, and were read as its fill "
+            "value. That is normal for a block of zeros, but not for a partial copy.",
             FracdaskWarning,
             stacklevel=2,
         )
-    has_dims = getattr(node.metadata, "dimension_names", None) or "_ARRAY_DIMENSIONS" in node.attrs
-    if has_dims and any((path.parent / mark).exists() for mark in GROUP_MARKS):
-        return xr.open_zarr(path.parent, consolidated=False)[path.name]
-    return node
 
 
 def spilled(array: Any) -> Any:

@@ -107,6 +107,8 @@ class Location:
             return fsspec.filesystem("file"), self.url
         if self.protocol in ONE_CONNECTION and ("?" in self.url or "#" in self.url):
             raise InputError(f"fsspec cannot reach {self}, which has ? or # in it. Rename it.")
+        if "reference" in urls.SCHEME.findall(self.url):  # fsspec would follow them anywhere
+            raise InputError(f"{self} cannot be used. Give the references' own file as targets.")
         # A cached listing makes new chunks look absent. SFTP has none, and refuses the option.
         options: dict[str, Any] = {} if self.protocol in SSH else {"use_listings_cache": False}
         options |= self.options
@@ -292,6 +294,14 @@ class Location:
             return self.attempt(entries, key)
         except NotFoundError:
             return []
+
+    def files_below(self) -> list[str]:
+        """By their paths from this folder."""
+
+        def find(filesystem: Any, path: str) -> list[str]:
+            return [posixpath.relpath(file, path) for file in filesystem.find(path)]
+
+        return self.attempt(find)
 
     def is_file(self) -> bool:
         try:

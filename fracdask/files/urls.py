@@ -12,6 +12,7 @@ LOCAL = ("file", "local")
 WEB = ("http", "https")
 CACHES = ("simplecache", "filecache", "blockcache", "cached")
 SCHEME = re.compile(r"(?:^|(?<=::))[A-Za-z][A-Za-z0-9+.-]+(?=://|::)")
+WITHIN_A_FILE = re.compile(r"(zip|reference)(?:://(.*?))?::(.+)", re.IGNORECASE)
 # Off the web a question mark may be part of a name, unless a setting such as versionId= follows.
 SETTINGS = re.compile(r"\?[\w.-]+=")
 
@@ -22,6 +23,8 @@ def is_local(url: str) -> bool:
 
 def normalised(url: str) -> str:
     """A local path becomes absolute, because workers have another working directory."""
+    if within := WITHIN_A_FILE.fullmatch(url):
+        return f"{within[1].lower()}://{(within[2] or '').strip('/')}::{normalised(within[3])}"
     if "://" in url:
         url = SCHEME.sub(lambda scheme: scheme[0].lower(), url)
     if not is_local(url):

@@ -1,7 +1,9 @@
 """A read-only Zarr store that notices the chunks which Zarr would silently fill in."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Iterable
+import json
+import posixpath
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
@@ -10,7 +12,7 @@ import google_crc32c
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 
-from fracdask.errors import StoreError
+from fracdask.errors import InputError, StoreError
 from fracdask.files.location import Location, request
 from fracdask.numerics.arrays import Array
 
@@ -21,6 +23,23 @@ CHECKSUM_BYTES = 4
 def checksum(data: Array) -> bytes:
     """The trailer of Zarr's crc32c codec."""
     return int(google_crc32c.value(data)).to_bytes(CHECKSUM_BYTES, "little")
+
+
+def pickled(where: object) -> InputError:
+    return InputError(
+        f"{where} is pickled, and reading it could run code. Write it again with another codec."
+    )
+
+
+def _pickled_arrays(key: str, data: Array) -> Iterator[str]:
+    """The folders of the arrays that this metadata of format 2 gives the pickle codec."""
+    described = json.loads(data.tobytes())
+    entries = described["metadata"] if key.endswith(".zmetadata") else {".zarray": described}
+    for name, entry in entries.items():
+        if name.endswith(".zarray"):
+            codecs = [*(entry.get("filters") or ()), entry.get("compressor")]
+            if any(isinstance(codec, dict) and codec.get("id") == "pickle" for codec in codecs):
+                yield posixpath.join(posixpath.dirname(key), name).removesuffix(".zarray")
 
 
 class _Inline(ThreadPoolExecutor):
@@ -61,6 +80,7 @@ class WatchedStore(Store):
         super().__init__(read_only=True)
         self.location = location
         self.absent: set[str] = set()
+        self.pickled: list[str] = []  # other libraries, such as anndata, read through this too
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, WatchedStore) and self.location.url == other.location.url
@@ -77,6 +97,8 @@ class WatchedStore(Store):
             )
 
     def _fetch(self, key: str, wanted: ByteRequest | None) -> Array | None:
+        if not key.endswith(METADATA) and key.startswith(tuple(self.pickled)):
+            raise pickled(self.location / posixpath.dirname(key))
         if wanted is None:
             data = self.location.read(key)
         elif isinstance(wanted, RangeByteRequest):
@@ -87,6 +109,8 @@ class WatchedStore(Store):
             data = self.location.read(key, -wanted.suffix)
         if not key.endswith(METADATA):
             self.check_chunk(key, data)
+        elif data is not None and key.endswith((".zarray", ".zmetadata")):
+            self.pickled += _pickled_arrays(key, data)
         return data
 
     async def get(
@@ -117,8 +141,10 @@ class WatchedStore(Store):
     async def delete(self, key: str) -> None:
         raise StoreError(f"{self.location} is open only for reading.")
 
-    def list_prefix(self, prefix: str) -> Any:
-        raise NotImplementedError("Reading needs no recursive listing.")
+    async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
+        folder = prefix.rstrip("/")
+        for name in await asyncio.wrap_future(request((self.location / folder).files_below)):
+            yield posixpath.join(folder, name)
 
     def list(self) -> Any:
         return self.list_prefix("")

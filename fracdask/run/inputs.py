@@ -12,8 +12,8 @@ import numpy as np
 import zarr
 
 from fracdask.errors import StoreError
+from fracdask.files.arrays.zarr import location_of, store_location
 from fracdask.files.location import Location
-from fracdask.targets.formats.zarr import location_of, store_location
 
 
 class _Finder(cloudpickle.Pickler):  # type: ignore[misc]

@@ -135,6 +135,7 @@ class Subset(Source):
         self.dtype, self.chunks, self.locations = dtype, source.chunks, source.locations
         self.read_dtype = dtype if dtype.kind == "f" else source.read_dtype
         self.shipped, self.copies = source.shipped, source.copies + 1
+        self.part = source.part
 
     def read(self, box: Box, log: ReadLog) -> Array:
         rows = np.arange(box[0].start, box[0].stop) if self.rows is None else self.rows[box[0]]

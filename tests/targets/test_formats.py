@@ -38,6 +38,7 @@ from fracdask.targets.pieces import Pieces
 
 DESIGN = pd.DataFrame(X, SAMPLES)
 MASK = np.arange(120) % 7 < 3
+MORE_ON_S3 = ("netcdf3", "zarr_zipped", "references", "parquet_folder", "npz")
 pytestmark = pytest.mark.filterwarnings("ignore:.*chunks of the targets are not in their store")
 
 
@@ -112,9 +113,10 @@ def test_files_on_s3_are_staged_in_the_bucket(tmp_path, need, route, client):
     need(shutil.which("minio"), "the S3 tests need MinIO")
     with Minio(tmp_path / "s3") as s3:
         filesystem = fsspec.filesystem("s3", skip_instance_cache=True, **s3.options)
-        for name in ("nifti_gz", "npy", "h5ad_csr", "csv", "parquet"):
+        for name in ("nifti_gz", "npy", "h5ad_csr", "csv", "parquet", *MORE_ON_S3):
             path = FORMATS[name](tmp_path)
-            filesystem.put(str(path), f"lab/{path.name}")
+            for file in (path, *tmp_path.glob("y.bin")):
+                filesystem.put(str(file), f"lab/{file.name}", recursive=True)
             run = {"out": f"s3://lab/{name}", "client": client, "storage_options": s3.options}
             assert_same_values(fit(DESIGN, f"s3://lab/{path.name}", **run), fit(X, Y), 2e-5)
         assert not [key for key in filesystem.find("lab") if "scratch" in key]
@@ -172,6 +174,12 @@ def test_designs_from_npy_mat_and_parquet(tmp_path):
         "parquet",
         "tsv_genes_in_rows",
         "csv",
+        "netcdf3",
+        "zarr_zipped",
+        "references",
+        "npz",
+        "gct",
+        "geo",
     ],
 )
 @pytest.mark.parametrize("share", [0.01, 0.7])

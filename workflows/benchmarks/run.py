@@ -14,6 +14,7 @@ SUITES = [
     "gaps",
     "streaming",
     "layouts",
+    "sources",
     "clusters",
     "interfaces",
     "models",

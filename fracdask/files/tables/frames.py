@@ -7,7 +7,7 @@ import pandas as pd
 
 from fracdask.errors import InputError
 from fracdask.labels.forms import is_default_index
-from fracdask.labels.keys import Key, index_keys
+from fracdask.labels.keys import Key, column_key, index_keys
 
 
 class Table(NamedTuple):
@@ -55,3 +55,12 @@ def as_table(source: Any) -> Table | None:
             "DataFrame or, if it has none, to a NumPy array."
         )
     return None
+
+
+def keys_along(labelled: Any, dim: Any) -> list[Key]:
+    others = [
+        column_key(name, coordinate.to_index())
+        for name, coordinate in labelled.coords.items()
+        if coordinate.dims == (dim,) and name not in labelled.indexes
+    ]
+    return [*index_keys(labelled.indexes.get(dim)), *others]

@@ -22,6 +22,9 @@ class Layout(NamedTuple):
     header: list[str] | None
     width: int
     skipped: int  # lines above the first row of data
+    # Of a format with a column for each sample: how many others come first, and which has the IDs.
+    described: int = 0
+    key: int = 0
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -101,9 +101,7 @@ def _scipy_reader() -> Iterator[Any]:
     try:
         yield matlab
     except (matlab.MatReadError, TypeError, IndexError) as error:
-        raise InputError(
-            f"The MATLAB file is truncated or damaged ({error}). Save it again."
-        ) from None
+        raise ValueError(f"SciPy does not take it for a whole MATLAB file ({error})") from None
 
 
 def _holds_arrays(value: Any) -> bool:

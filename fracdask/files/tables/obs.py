@@ -1,13 +1,14 @@
 """The `obs` and `var` tables of a stored AnnData."""
 
 import warnings
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from fracdask.errors import InputError, a_few
 from fracdask.extras import require
-from fracdask.files.tables.text import reading
+from fracdask.labels.forms import text_of
+from fracdask.numerics.arrays import dense
 
 
 def read_frames(group: Any, path: str, raw: bool = False) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -26,9 +27,26 @@ def read_frames(group: Any, path: str, raw: bool = False) -> tuple[pd.DataFrame,
         return opened.obs, (opened.raw if raw else opened).var
 
 
-def read_obs(path: Path) -> pd.DataFrame:
-    with reading(path):
-        if path.is_dir():
-            return read_frames(require("zarr", "anndata").open_group(path, mode="r"), str(path))[0]
-        with require("h5py", "hdf5").File(path, "r") as file:
-            return read_frames(file, str(path))[0]
+def is_anndata(group: Any) -> bool:
+    if "encoding-type" in group.attrs:
+        return text_of(group.attrs["encoding-type"]) == "anndata"
+    return all(_is_table(group.get(key)) for key in ("obs", "var"))
+
+
+def _is_table(item: Any) -> bool:
+    """A group of columns or, before anndata 0.7, an array of records."""
+    if hasattr(item, "dtype"):
+        return item.dtype.names is not None
+    return item is not None and "_index" in item.attrs
+
+
+def read_embedding(group: Any, key: str, cells: pd.Index, where: object) -> pd.DataFrame:
+    if key not in group:
+        raise InputError(
+            f"{where} has no {key!r}. Its obsm has {a_few(group.get('obsm', ()), 10)}."
+        )
+    values = require("anndata", "anndata").io.read_elem(group[key])
+    if isinstance(values, pd.DataFrame):
+        return values
+    frame = pd.DataFrame(dense(values), cells)
+    return frame.add_prefix(key.removeprefix("obsm/") + "_")

@@ -1,11 +1,9 @@
 """Read a text table in pieces, with its numbers as numbers."""
 
-import csv
 import errno
 import io
 import re
 import tempfile
-import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -17,7 +15,9 @@ import pandas as pd
 from packaging.version import Version
 
 from fracdask.errors import FracdaskError, InputError, NotFoundError, PassingError
+from fracdask.files.patterns import starred
 from fracdask.files.tables.cells import as_numbers, looks_numeric
+from fracdask.files.tables.dialects import MOST_LEADING_LINES, unwrapped
 from fracdask.files.tables.layout import MISSING, Layout, find_layout
 from fracdask.files.tables.lines import full_rows, lines_of
 from fracdask.labels.names import may_be_id, respelled
@@ -63,23 +63,30 @@ def reading(path: object) -> Iterator[None]:
     """Turn a library's complaint about a file into an error that names the file."""
     try:
         yield
-    except FracdaskError:
+    except (FracdaskError, MemoryError, Warning):
         raise
     except FileNotFoundError:
         raise NotFoundError(f"{path} does not exist. Check the path.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it again as CSV in UTF-8.") from None
-    except (OSError, ValueError, EOFError, zlib.error, csv.Error) as error:
+    except Exception as error:  # each library has its own
         if getattr(error, "errno", None) == errno.ESTALE:
             raise PassingError(f"{path} does not answer ({error}). Run again.") from None
         raise InputError(
-            f"{path} cannot be read: {str(error).strip().rstrip('.')}. If it is truncated or "
-            "damaged, copy or save it again."
+            f"{path} cannot be read: {str(error).strip().rstrip('.')}. Check that it is complete, "
+            "or save it again."
         ) from None
 
 
 def layout_of(file: IO[bytes], where: str) -> Layout:
-    return find_layout(list(islice(lines_of(file, where), OPENING_LINES)), PurePath(where))
+    lines, layout = unwrapped(lines_of(file, where), where)
+    if layout is not None:
+        return layout
+    blank, opening = 0, list(islice(lines, OPENING_LINES))
+    while opening[:1] == ["\n"] and blank < MOST_LEADING_LINES:
+        blank, opening = blank + 1, [*opening[1:], *islice(lines, 1)]
+    layout = find_layout(opening, PurePath(where))
+    return layout._replace(skipped=layout.skipped + blank)
 
 
 def read_sheet(
@@ -118,14 +125,15 @@ def _pieces(
     file: IO[bytes], where: str, layout: Layout, as_text: Collection[str]
 ) -> Iterator[Sheet]:
     """The first piece settles which columns are numbers."""
-    rows = full_rows(islice(lines_of(file, where), layout.skipped, None), layout, where)
+    lines = unwrapped(lines_of(file, where), where).lines
+    rows = full_rows(islice(lines, layout.skipped, None), layout, where)
     names, count = layout.header, 0
     while piece := list(islice(rows, max(OPENING_LINES, CELLS_AT_ONCE // layout.width))):
         if not count:
             opening = _cells(piece[:OPENING_LINES], layout)
             has_blank_column = (opening == "").all(axis=0).any()
             cells = _cells(piece, layout) if has_blank_column else opening
-            numeric, others = _classify(cells, names, as_text)
+            numeric, others = _classify(cells, layout, as_text)
         frame = _parsed(
             piece, layout, na_values=ABSENT_NUMBERS, converters=dict.fromkeys(others, str.strip)
         )
@@ -169,23 +177,25 @@ def _cells(rows: list[str], layout: Layout) -> np.ndarray:
 
 
 def _classify(
-    cells: np.ndarray, names: list[str] | None, as_text: Collection[str]
+    cells: np.ndarray, layout: Layout, as_text: Collection[str]
 ) -> tuple[np.ndarray, list[int]]:
     """A column is numeric if most of its opening cells are, so that a typing error is noticed."""
     numeric: list[int] = []
     text: list[int] = []
     for position, opening in enumerate(cells[:OPENING_LINES].T.tolist()):
-        name = None if names is None else names[position]
+        name = None if layout.header is None else layout.header[position]
         if not name and not (cells[:, position] != "").any():
             continue  # spreadsheets leave empty columns around a table
         labels = name is not None and (
             name in as_text
+            or position < layout.described
             or (name == "" and not numeric)
             or (may_be_id(name) and any(map(NOT_A_QUANTITY.fullmatch, opening)))
         )
         given = (cell.strip() for cell in opening if cell.strip().lower() not in MISSING)
         votes = [looks_numeric(cell) for cell in islice(given, 9)]
-        (text if labels or 2 * sum(votes) < len(votes) else numeric).append(position)
+        is_text = not layout.described and 2 * sum(votes) < len(votes)
+        (text if labels or is_text else numeric).append(position)
     return np.array(numeric, int), text
 
 
@@ -220,6 +230,9 @@ def read_text(file: IO[bytes], where: str, wanted: Wanted) -> pd.DataFrame:
     """A first column without a name becomes the index."""
     layout = layout_of(file, where)
     header = layout.header or []
+    if layout.described:
+        return _by_sample(read_sheet(file, where, layout, (), may_be_id), header, layout.key)
+    wanted = wanted._replace(columns=starred(wanted.columns, header))
     renamed = respelled(wanted.columns, header)
 
     def among(names: Collection[str]) -> set[str]:
@@ -250,3 +263,9 @@ def read_text(file: IO[bytes], where: str, wanted: Wanted) -> pd.DataFrame:
     if table.columns[0] == "":
         return table.iloc[:, 1:].set_axis(pd.Index(table.iloc[:, 0].to_numpy()))
     return table
+
+
+def _by_sample(sheet: Sheet, header: list[str], key: int) -> pd.DataFrame:
+    """Of a format that has a column for each sample."""
+    samples = typed(np.array(header, object)[sheet.numeric])
+    return pd.DataFrame(sheet.numbers.T, pd.Index(samples), pd.Index(sheet.text[key]))

@@ -16,19 +16,6 @@ from fracdask.targets.source import Axes, Coordinate, Source
 MATRIX_PATH = re.compile(r"(?:^|/)(raw/X|layers/[^/]+|X)$")
 
 
-def is_anndata(group: Any) -> bool:
-    if "encoding-type" in group.attrs:
-        return text_of(group.attrs["encoding-type"]) == "anndata"
-    return all(_is_table(group.get(key)) for key in ("obs", "var"))
-
-
-def _is_table(item: Any) -> bool:
-    """A group of columns or, before anndata 0.7, an array of records."""
-    if hasattr(item, "dtype"):
-        return item.dtype.names is not None
-    return item is not None and "_index" in item.attrs
-
-
 def matrix_key(path: str) -> str | None:
     """The end of an array's path, if an AnnData would keep a matrix there."""
     found = MATRIX_PATH.search(path)

@@ -1,5 +1,6 @@
 """NumPy, Dask and sparse arrays."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dask.array as da
@@ -10,10 +11,10 @@ from scipy import sparse
 from fracdask.design.checks import real_array
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
+from fracdask.files.arrays.packed import Packing
 from fracdask.files.tables.variables import complex_values
-from fracdask.targets.formats.packed import Packing
 from fracdask.targets.formats.sparse import sparse_in_memory
-from fracdask.targets.source import ArraySource, Box, Source
+from fracdask.targets.source import ArraySource, Box, Derived, Source
 
 AS_STORED = Packing()
 
@@ -33,6 +34,21 @@ class DaskSource(ArraySource):
         dtype = self.read_dtype
         meta = np.empty((0,) * len(box), dtype)
         return self.values[box].map_blocks(_decoded, self.packing, dtype, dtype=dtype, meta=meta)
+
+
+class InDoubles(Derived):
+    """Extended precision, in which nothing here computes."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.dtype = self.read_dtype = np.dtype(np.float64)
+        self.copies = 2 * source.copies + 1
+
+    def read_each(self, boxes: Sequence[Box], log: ReadLog) -> Iterator[Any]:
+        for values in self.source.read_each(boxes, log):
+            with np.errstate(over="ignore"):  # infinity is flagged later
+                doubles = values.astype(np.float64)
+            yield doubles
 
 
 def array_source(values: Any, packing: Packing = AS_STORED) -> Source:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fracdask.errors import InputError
+from fracdask.files.arrays.packed import Packing
+from fracdask.files.arrays.stored import StoredArray, StoredGroup, shapes_to_choose_from
 from fracdask.files.tables.variables import choose_variable
 from fracdask.targets.formats.arrays import array_source
 from fracdask.targets.formats.cf import stored_axes
-from fracdask.targets.formats.packed import Packing
-from fracdask.targets.formats.stored import StoredArray, StoredGroup, shapes_to_choose_from
 from fracdask.targets.source import Axes, Source
 
 

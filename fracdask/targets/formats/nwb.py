@@ -6,8 +6,8 @@ import numpy as np
 
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
+from fracdask.files.arrays.stored import StoredArray, StoredGroup
 from fracdask.numerics.arrays import Array
-from fracdask.targets.formats.stored import StoredArray, StoredGroup
 from fracdask.targets.source import Box, Source
 
 

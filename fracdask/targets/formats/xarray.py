@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fracdask.files.arrays.packed import Packing
 from fracdask.files.location import Location
 from fracdask.files.tables.variables import NOT_DATA, choose_variable
 from fracdask.targets.formats.arrays import array_source
 from fracdask.targets.formats.cf import coordinates_of
-from fracdask.targets.formats.packed import Packing
 from fracdask.targets.source import Axes, Source
 
 # xarray moves these from the attributes to the encoding once it has applied them.

@@ -1,15 +1,15 @@
 """The names and labels of an HDF5 dataset's axes, from its dimension scales and its neighbours."""
 
 import posixpath
+from collections import ChainMap
 from typing import Any
 
 import numpy as np
 
 from fracdask.extras import require
+from fracdask.files.arrays.cf import unique_dims
+from fracdask.files.arrays.stored import StoredArray, StoredGroup, lineage, listed_coordinates
 from fracdask.labels.forms import text_of
-from fracdask.targets.formats.cf import stored_axes, unique_dims
-from fracdask.targets.formats.stored import StoredArray, StoredGroup, lineage, listed_coordinates
-from fracdask.targets.source import Axes
 
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
@@ -44,10 +44,11 @@ def stored_group(group: Any) -> StoredGroup:
     return StoredGroup(group.attrs, arrays)
 
 
-def axes_of(dataset: Any) -> Axes:
+def described(dataset: Any) -> tuple[StoredArray, list[StoredGroup]]:
+    """The array, and the groups that may label it."""
     array = stored_array(dataset)
     if not any(array.dims) and not listed_coordinates(array.attrs):
-        return Axes.plain(dataset.ndim)
+        return array, []
     places = lineage(dataset.parent.name.strip("/"))
     own, *above = (stored_group(dataset.file["/" + place]) for place in places)
     # Attached scales and listed coordinates may lie anywhere in the file.
@@ -65,8 +66,9 @@ def axes_of(dataset: Any) -> Axes:
             arrays[name] = member._replace(dims=(dim, *member.dims[1:]))
             dims[axis] = dim
             listed.append(name)
-    array = array._replace(dims=tuple(dims), attrs={"coordinates": " ".join(listed)})
-    return stored_axes(array, [own._replace(arrays=arrays), *above])
+    attrs = ChainMap({"coordinates": " ".join(listed)}, dataset.attrs)
+    array = array._replace(dims=tuple(dims), attrs=attrs)
+    return array, [own._replace(arrays=arrays), *above]
 
 
 def _name(item: Any) -> str:

@@ -11,6 +11,8 @@ from fracdask.files.tables.variables import NOT_DATA
 from fracdask.labels.forms import text_of
 
 SPARSE_PARTS = (("data", "indices", "indptr"), ("data", "ir", "jc"))
+# The attributes by which a coordinate names the array of its cells' edges.
+EDGES = ("bounds", "climatology")
 
 
 class StoredArray(NamedTuple):
@@ -40,6 +42,7 @@ def shapes_to_choose_from(groups: Mapping[str, StoredGroup]) -> dict[str, tuple[
     for path, group in groups.items():
         holders = (group.attrs, *(array.attrs for array in group.arrays.values()))
         names = {name for attrs in holders for name in listed_coordinates(attrs)}
+        names |= {text_of(attrs[key]) for attrs in holders for key in EDGES if key in attrs}
         labels |= {posixpath.join(place, name) for place in lineage(path) for name in names}
     shapes = {}
     for path, group in groups.items():

@@ -1,0 +1,1 @@
+"""Arrays and their labels in containers, for targets and designs alike."""
