@@ -53,7 +53,7 @@ FOREIGN = [
         "Give scipy.io.mmread(path), with samples in rows, or use 10x's .h5 file",
     ),
     Foreign("an HDF4 file", rb"\x0e\x03\x13\x01", ".hdf4 .h4", "Convert it with h4toh5"),
-    Foreign("NetCDF in its CDF-5 form", rb"CDF\5", "", "Convert it with `nccopy -k nc4`"),
+    Foreign("NetCDF in its CDF-5 form", rb"CDF\x05", "", "Convert it with `nccopy -k nc4`"),
     Foreign(
         "a SAS file",
         rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}",
@@ -88,7 +88,10 @@ FOREIGN = [
         "Convert it with `plink2 --export A`",
     ),
     Foreign(
-        "a file of reads", rb"BAM\1", ".bam .cram .sam .fastq", "Count them, as with featureCounts"
+        "a file of reads",
+        rb"BAM\x01",
+        ".bam .cram .sam .fastq",
+        "Count them, as with featureCounts",
     ),
     Foreign(
         "a GEO SOFT file", rb"\^(DATABASE|SERIES|DATASET) =", ".soft", "Download the series matrix"

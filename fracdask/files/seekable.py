@@ -28,7 +28,7 @@ class _Ranges(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         data = self.read_range(self.position, self.position + len(buffer))
-        buffer[: len(data)] = data
+        memoryview(buffer)[: len(data)] = data
         self.position += len(data)
         return len(data)
 

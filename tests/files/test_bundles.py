@@ -131,11 +131,11 @@ def test_no_pickle_in_an_anndata_is_run(tmp_path):
     path, data = tmp_path / "y.zarr", cells()
     data.obs["dose"] = X[:, 0]
     anndata.io.write_elem(zarr.open_group(path, mode="w", zarr_format=2), "/", data)
-    described = json.loads((path / "obs/dose/.zarray").read_text())
+    described = json.loads((path / "obs/_index/.zarray").read_text())
     described["compressor"] = numcodecs.Pickle().get_config()
-    (path / "obs/dose/.zarray").write_text(json.dumps(described))
-    (path / "obs/dose/0").write_bytes(pickle.dumps(MakesFolder(tmp_path / "ran")))
-    for read, part in ((open_targets, ""), (Design, ":dose"), (Design, "/obs/dose")):
+    (path / "obs/_index/.zarray").write_text(json.dumps(described))
+    (path / "obs/_index/0").write_bytes(pickle.dumps(MakesFolder(tmp_path / "ran")))
+    for read, part in ((open_targets, ""), (Design, ":dose"), (Design, "/obs/_index")):
         with pytest.raises(FracdaskError, match="pickled"):
             read(f"{path}{part}")
     assert not (tmp_path / "ran").exists()

@@ -78,7 +78,7 @@ def test_obs_gives_groups_weights_and_regressors(tmp_path):
     design = Design(FRAME, sample_weight=f"{path}:w")
     expected = fit_cv(Design(X, sample_weight=weights), Y, groups=donors)
     assert_same_values(fit_cv(design, TABLE, groups=f"{path}:donor"), expected, 2e-5)
-    assert Design(FRAME, runs=f"{path}:donor").rows.runs.tolist()[:4] == list("pqrp")
+    assert Design(FRAME, runs=f"{path}:donor").rows.runs.tolist() == donors.tolist()
     assert_same_values(fit(f"{path}:obsm/pca", TABLE), fit(X, Y), 2e-5)
     with pytest.raises(FracdaskError, match="is an AnnData.*'w', 'donor'"):
         Design(path)

@@ -25,6 +25,10 @@ BED = (
 BY_GENE = [("y.gct", GCT), ("y.txt", GEO), ("y.bed", BED), ("y.tsv", BED)]
 
 
+def short(value):
+    return str(value)[:12]
+
+
 def written(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     return str(tmp_path / name)
@@ -38,6 +42,7 @@ def written(tmp_path, name, text):
         ("x.1D", "# two words\n0.0 1 2\n# more\n1.5 -2 4\n3 7 5\n", [0, 1, 2]),
         *((name, text, ["a", "b", "c"]) for name, text in BY_GENE),
     ],
+    ids=short,
 )
 def test_as_a_design(tmp_path, name, text, regressors):
     design = Design(written(tmp_path, name, text))
@@ -45,7 +50,7 @@ def test_as_a_design(tmp_path, name, text, regressors):
     assert design.regressors.tolist() == regressors
 
 
-@pytest.mark.parametrize(("name", "text"), BY_GENE)
+@pytest.mark.parametrize(("name", "text"), BY_GENE, ids=short)
 def test_the_format_fixes_the_samples_and_the_ids(tmp_path, name, text):
     path, x = written(tmp_path, name, text), np.array([1.0, 2, 4])
     for design in (x, pd.Series(x, pd.Index([11, 12, 13], name="id"))[::-1]):
@@ -63,13 +68,14 @@ def test_the_format_fixes_the_samples_and_the_ids(tmp_path, name, text):
         ("y.gct", GCT.replace("\t-2\t", "\tlow\t"), "'12' has 'low' in row 1"),
         ("y.txt", GEO.rpartition("!")[0], "truncated.*series_matrix_table_end"),
         ("y.txt", GEO_ABOVE + "!series_matrix_table_end\n", "without values.*supplementary"),
-        pytest.param("y.txt", "!Series_a\n" * 10_001, "first 10,000 lines", id="endless"),
+        ("y.txt", "!Series_a\n" * 10_001, "first 10,000 lines"),
         ("y.bed", "chr1\t5\t6\tpeak\t3\n", "not a table of phenotypes"),
         ("x.mat", FSL.replace("Points\t3", "Points\t4"), "declares 4 rows"),
         ("x.mat", FSL.replace("Waves\t3", "Waves\t2"), "line 6 has 3 cells"),
         ("x.con", FSL.replace("Points", "Contrasts"), "FSL's contrasts"),
         ("x.1D", AFNI.replace(" 3 7 5\n", ""), "declares 3 rows, but has 2"),
     ],
+    ids=short,
 )
 def test_faults_are_named(tmp_path, name, text, message):
     for read in (Design, open_targets):
@@ -106,7 +112,8 @@ def test_sheets_are_named_and_never_guessed(tmp_path):
     with pytest.raises(FracdaskError, match="no sheet 'C'"):
         open_targets(path, variable="C")
     assert Design(f"{path}:A:c,a").problem.matrix.tolist() == [[2, 0], [4, 1.5], [5, 3]]
-    coef = fit(f"{path}:B", f"{path}:A", fractions=1).coef.sel(regressor="dose, in mg")
+    targets = open_targets(f"{path}:A", sample_dim=0)
+    coef = fit(f"{path}:B", targets, fractions=1).coef.sel(regressor="dose, in mg")
     np.testing.assert_allclose(coef[0], np.polyfit([1, 2, 4], VALUES, 1)[0])
 
 

@@ -75,7 +75,7 @@ def reading(path: object) -> Iterator[None]:
         raise InputError(
             f"{path} cannot be read: {str(error).strip().rstrip('.')}. Check that it is complete, "
             "or save it again."
-        ) from None
+        ) from error
 
 
 def layout_of(file: IO[bytes], where: str) -> Layout:
