@@ -1,4 +1,5 @@
-# Twelve fMRI runs with their motion estimates, to a map of cross-validated R².
+# Twelve fMRI runs, to a map of cross-validated R². Each run's motion estimates are projected out
+# of that run alone.
 # Put this file beside the data's folder. Paths start from here.
 design:
   matrix: haxby/design.csv

@@ -14,5 +14,6 @@ def gifti(path, values, structure=None):
 
 
 def mgh(path, values):
-    nibabel.MGHImage(values.T[:, None, None].astype("f4"), np.eye(4)).to_filename(path)
+    series = values.T[:, None, None].astype("f4")
+    nibabel.MGHImage((series if len(values) > 1 else series[..., 0]), np.eye(4)).to_filename(path)
     return path

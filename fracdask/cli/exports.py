@@ -16,11 +16,13 @@ from fracdask.store.layout import EXPORTS, read_json
 from fracdask.targets.align import Targets
 from fracdask.targets.coordinates import GRID, inherited_grid
 
-OF_A_FIT = "coef intercept df n_samples status rotated target_mean band_weight dual_weight"
+OF_A_FIT = (
+    "coef intercept alpha fraction df n_samples status rotated target_mean band_weight dual_weight"
+)
 OF_A_CHOICE = "cv_r2 cv_score cv_se best_fraction best_alpha best_score candidate_score"
 # What each function can give for each target. Any other is checked once it has run.
 OFFERED = {
-    "fit": f"{OF_A_FIT} r2 alpha fraction",
+    "fit": f"{OF_A_FIT} r2",
     "fit_cv": f"{OF_A_FIT} {OF_A_CHOICE}",
     "predict": "prediction",
 }

@@ -46,7 +46,7 @@ def draw_map(array: xr.DataArray, ax: Any, levels: Mapping[str, Any]) -> Any:
     assert isinstance(placed, xr.DataArray)
     chosen = selected(placed, levels)
     if names := _earth_names(array):
-        return _draw_earth(chosen, *names, ax)
+        return _draw_earth(chosen, names[0], names[1], ax)
     if "affine" in geometry and np.linalg.det(geometry["affine"]):
         if levels:
             raise InputError("A brain's slices follow its affine. Narrow them with `where`.")
@@ -184,18 +184,23 @@ def _draw_earth(array: xr.DataArray, lon: str, lat: str, ax: Any) -> Any:
         x, y = (
             own.broadcast_like(array).transpose(*array.dims).to_numpy() for own in (east, north)
         )
-        seamless = [
-            own for own in (x, x % 360, (x + 180) % 360 - 180) if is_mesh and _is_smooth(own)
-        ]
-        if seamless:
-            image = ax.pcolormesh(_corners(seamless[0]), _corners(y), array)
+        x = _in_one_piece(x)
+        if is_mesh and _is_smooth(x):
+            image = ax.pcolormesh(_corners(x), _corners(y), array)
         else:  # stations, or a mesh that folds over itself
             area = np.clip(60_000 / array.size, 1, 40)
             image = ax.scatter(x, y, area, array.to_numpy(), marker="s", linewidths=0)
+            ax.set_adjustable("datalim")
     middle = np.clip(np.nan_to_num(float(north.min() + north.max()) / 2), -70, 70)
     ax.set(xlabel="longitude (°E)", ylabel="latitude (°N)", title=plain_text(title))
     ax.set_aspect(1 / math.cos(math.radians(middle)))
     return image
+
+
+def _in_one_piece(longitudes: np.ndarray) -> np.ndarray:
+    """Counted so that no seam runs through a region."""
+    ways = (longitudes, longitudes % 360, (longitudes + 180) % 360 - 180)
+    return min(ways, key=lambda own: round(np.ptp(np.nan_to_num(own, nan=np.nanmean(own))), 3))
 
 
 def _is_smooth(longitudes: np.ndarray) -> bool:

@@ -115,10 +115,8 @@ def _reshaped(dataset: xr.Dataset, grid: dict[str, Any], given: Any) -> xr.Datas
         whole = vertex_coordinates(grid["geometry"]["hemispheres"])
         coords |= {name: (own.dims, own.values) for name, own in whole.items()}
     described = {coordinate_name(name): own for name, own in grid.get("coordinates", {}).items()}
-    for name, coordinate in dataset.coords.items():
-        if name in coords or name == "target":
-            continue
-        own = described.get(str(name))
+    for name in (str(name) for name in dataset.coords if name not in {*coords, "target"}):
+        coordinate, own = dataset[name], described.get(name)
         if own is None or len(sizes) == 1:
             coords[name] = spread(coordinate)
         else:

@@ -14,6 +14,7 @@ from fracdask.labels.calendars import may_be_dates, period_of, readings, stamps
 from fracdask.labels.comparison import DAYS, MONTHS, YEARS, comparable
 from fracdask.labels.dates import from_json
 from fracdask.labels.forms import is_positional
+from fracdask.labels.keys import holds_whole_numbers
 from fracdask.targets.coordinates import SAMPLE_AXIS
 
 NUMBER_FORMATS = {"%Y": YEARS, "%Y%m": MONTHS, "%Y%m%d": DAYS}
@@ -69,10 +70,12 @@ def _as_stamped(labels: pd.Index, known: pd.Index) -> list[Any]:
 
 
 def _dates(labels: pd.Index, known: pd.Index) -> pd.Index | None:
-    if labels.dtype.kind in "iu":
+    if holds_whole_numbers(labels) and not labels.hasnans:
         for format, (lowest, highest) in NUMBER_FORMATS.items():
             if lowest <= labels.min() and labels.max() <= highest:
-                dates = pd.to_datetime(labels.astype(str), format=format, errors="coerce")
+                dates = pd.to_datetime(
+                    labels.astype(int).astype(str), format=format, errors="coerce"
+                )
                 return None if dates.hasnans else dates
     if (dates := stamps(labels)) is not None or not may_be_dates(labels):
         return None if dates is None or dates.hasnans else dates

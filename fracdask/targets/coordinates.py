@@ -27,6 +27,7 @@ MOST_KEPT_VALUES, MOST_KEPT_DATES = 2**22, 2**16
 OF_STORAGE = re.compile(
     "_.*|CLASS|NAME|(DIMENSION|REFERENCE)_LIST|scale_factor|add_offset|missing_value|valid_.*"
     "|bounds|climatology|coordinates|label_type"
+    "|data|maskandscale"  # SciPy keeps these among a variable's attributes
 )
 DIMS = ("target", "regressor", "sample", "component", "rank", "term")
 RESERVED = {*DESCRIPTIONS, *DIMS, "zarr.json"}

@@ -30,31 +30,43 @@ def without(nuisance, values):
     return values - nuisance @ np.linalg.lstsq(nuisance, values)[0]
 
 
-def ridge(X, Y, fractions):
-    """Coefficients (regressor, target) at each target's fraction, by bisection on log alpha."""
-    left, singular, right = np.linalg.svd(X, full_matrices=False)
+def alphas_at(X, Y, fraction):
+    """For each target, by bisection."""
+    left, singular, _ = np.linalg.svd(X, full_matrices=False)
     squares, least = singular[:, None] ** 2, left.T @ Y / singular[:, None]
     low, high = np.full((2, Y.shape[1]), [[-60.0], [60.0]])
     for _ in range(45):
         middle = (low + high) / 2
         shrunk = least * squares / (squares + np.exp(middle))
-        is_long = np.linalg.norm(shrunk, axis=0) > fractions * np.linalg.norm(least, axis=0)
+        is_long = np.linalg.norm(shrunk, axis=0) > fraction * np.linalg.norm(least, axis=0)
         low, high = np.where(is_long, middle, low), np.where(is_long, high, middle)
-    return right.T @ shrunk
+    return np.exp(middle)
+
+
+def solve(X, Y, alphas):
+    """Coefficients (…, regressor, target), for alphas (…, target)."""
+    squares, axes = np.linalg.eigh(X.T @ X)
+    return axes @ (axes.T @ X.T @ Y / (squares[:, None] + alphas[..., None, :]))
+
+
+def ridge(X, Y, fraction):
+    return solve(X, Y, alphas_at(X, Y, fraction))
 
 
 def r2(X, Y, coef):
     return 1 - ((Y - X @ coef) ** 2).sum(axis=0) / (Y**2).sum(axis=0)
 
 
-def cv_r2(X, Y, confounds, fractions):
-    """Each run is held out once, with its own confounds projected out. One row for each choice."""
-    X, Y = ([without(own, run) for own, run in zip(confounds, A, strict=True)] for A in (X, Y))
-    errors = np.zeros((len(fractions), Y[0].shape[1]))
+def cleaned(confounds, runs):
+    return [without(own, run) for own, run in zip(confounds, runs, strict=True)]
+
+
+def cv_r2(X, Y, alphas):
+    """Of lists of runs, each of which is held out once."""
+    errors = 0
     for held in range(len(X)):
-        train = [np.vstack(A[:held] + A[held + 1 :]) for A in (X, Y)]
-        for row, fraction in enumerate(fractions):
-            errors[row] += ((Y[held] - X[held] @ ridge(*train, fraction)) ** 2).sum(axis=0)
+        train = [np.vstack(runs[:held] + runs[held + 1 :]) for runs in (X, Y)]
+        errors += ((Y[held] - X[held] @ solve(*train, alphas)) ** 2).sum(axis=-2)
     return 1 - errors / (np.vstack(Y) ** 2).sum(axis=0)
 
 
@@ -68,8 +80,12 @@ def test_haxby(run, data, tmp_path):
     drift = np.vander(np.linspace(-1, 1, 121), 3)
     confounds = [np.c_[np.loadtxt(p), drift] for p in sorted(folder.glob("runs/*motion.txt"))]
     X = np.split(pd.read_csv(folder / "design.csv").to_numpy(float), 12)
-    expected = cv_r2(X, bold, confounds, np.arange(1, 21) / 20).max(axis=0)
-    np.testing.assert_allclose(found.get_fdata()[inside][::10], expected, atol=1e-4)
+    X, Y = cleaned(confounds, X), cleaned(confounds, bold)
+    values, chosen = found.get_fdata()[inside][::10], xr.open_zarr("haxby.zarr").best_alpha[::10]
+    np.testing.assert_allclose(values, cv_r2(X, Y, chosen.values), atol=1e-5)
+    # No penalty does much better than the chosen one.
+    best = cv_r2(X, Y, np.geomspace(1e-2, 1e7, 50)[:, None]).max(axis=0)
+    np.testing.assert_allclose(values, best, atol=1e-3)
     np.testing.assert_allclose(found.affine, mask.affine)
     assert not found.get_fdata()[~inside].any()
 
@@ -135,12 +151,14 @@ def test_two_hemispheres(run, rng, tmp_path):
     drift = [np.vander(np.arange(30.0), 2)] * 3
     for side, runs, inside in zip(("Left", "Right"), bold, cortex, strict=True):
         found = nibabel.load(f"cv_r2_hemi-{side[0]}.func.gii")
-        expected = cv_r2(X, runs, drift, [0.2, 0.6, 1]).max(axis=0)
+        both = cleaned(drift, X), cleaned(drift, runs)
+        alphas = [alphas_at(*map(np.vstack, both), fraction) for fraction in (0.2, 0.6, 1)]
+        expected = cv_r2(*both, np.array(alphas)).max(axis=0)
         np.testing.assert_allclose(found.agg_data(), expected * inside, atol=1e-5)
         assert found.meta["AnatomicalStructurePrimary"] == f"Cortex{side}"
 
 
-@pytest.mark.filterwarnings("ignore:.*NaN or infinity")
+@pytest.mark.filterwarnings("ignore:.*targets have no result")
 def test_a_monthly_field_on_a_longer_index(run, rng, tmp_path):
     (tmp_path / "climate").mkdir()
     months = pd.date_range("1980", periods=120, freq="MS").strftime("%Y-%m")

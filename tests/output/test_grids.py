@@ -134,7 +134,7 @@ def test_latitude_and_longitude_are_drawn_as_such():
     assert np.ptp(ax.get_xlim()) < 50
     stations = field(MONTHS).isel(j=0)
     ax = plots.plot_slices(fit(X, stations, fractions=1), "coef")
-    np.testing.assert_array_equal(ax.collections[0].get_offsets(), np.c_[LON[0], LAT[0]])
+    np.testing.assert_array_equal(ax.collections[0].get_offsets(), np.c_[[-20, -10, 0, 10], LAT[0]])
     bands = Design.from_bands({"a": X, "b": X**2})
     assert "latitude" in plots.plot_winning_band(fit_cv(bands, field(MONTHS))).get_ylabel()
 

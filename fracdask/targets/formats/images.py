@@ -9,13 +9,13 @@ import numpy as np
 
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
+from fracdask.files.arrays.packed import Packing
 from fracdask.files.location import Location
 from fracdask.files.npy import Header
 from fracdask.files.patterns import is_path
 from fracdask.numerics.arrays import Array
 from fracdask.targets.formats.minc import minc_series
 from fracdask.targets.formats.nifti import cifti_axes, open_mgh, open_nifti, with_nibabel
-from fracdask.targets.formats.packed import Packing
 from fracdask.targets.formats.raw import RawSource, unpacked
 from fracdask.targets.formats.surfaces import open_gifti
 from fracdask.targets.formats.volumes import affine_geometry, four_axes, nifti_geometry, volume_axes

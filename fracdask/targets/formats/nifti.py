@@ -10,9 +10,9 @@ import numpy as np
 
 from fracdask.errors import FracdaskError, InputError, NotFoundError
 from fracdask.extras import require
+from fracdask.files.arrays.packed import Packing
 from fracdask.files.location import Location
 from fracdask.files.npy import Header
-from fracdask.targets.formats.packed import Packing
 from fracdask.targets.formats.raw import RawSource, unpacked
 from fracdask.targets.formats.volumes import affine_geometry, four_axes, nifti_geometry, volume_axes
 from fracdask.targets.source import Axes, Coordinate, Source

@@ -12,9 +12,9 @@ import numpy as np
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
 from fracdask.files import npy
+from fracdask.files.arrays.packed import Packing
 from fracdask.files.location import Location
 from fracdask.numerics.arrays import Array
-from fracdask.targets.formats.packed import Packing
 from fracdask.targets.source import Axes, Box, Source
 
 UNPACKERS: dict[str, Any] = {"gz": gzip.open, "mgz": gzip.open, "bz2": bz2.open}
