@@ -171,7 +171,7 @@ def plot_cv(result: xr.Dataset, target: Hashable = None, ax: Axes | None = None)
 def _per_target(
     result: xr.Dataset | xr.DataArray, variable: str | None, selection: dict[str, Any]
 ) -> xr.DataArray:
-    if not isinstance(result, xr.Dataset | xr.DataArray):
+    if not (isinstance(result, xr.DataArray) or (isinstance(result, xr.Dataset) and variable)):
         raise InputError("Give a result and the name of a variable, or a DataArray along `target`.")
     [array] = chosen_arrays(result, [variable], selection)
     refuse_text([array])

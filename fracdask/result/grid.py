@@ -101,7 +101,8 @@ def _reshaped(dataset: xr.Dataset, grid: dict[str, Any], given: Any) -> xr.Datas
         bare = array.drop_vars(set(array.coords) - {"target"})
         if bare.dtype.kind == "b" and len(cells) < len(every):
             bare = bare.astype(np.float32)
-        filled = bare.reindex(target=every, fill_value="" if bare.dtype.kind in "OUT" else outside)
+        blank = np.array("NaT", bare.dtype) if bare.dtype.kind in "mM" else outside
+        filled = bare.reindex(target=every, fill_value="" if bare.dtype.kind in "OUT" else blank)
         axis = filled.dims.index("target")
         shape = (*filled.shape[:axis], *sizes.values(), *filled.shape[axis + 1 :])
         dims = (*filled.dims[:axis], *sizes, *filled.dims[axis + 1 :])

@@ -88,6 +88,12 @@ def test_observed_minus_predicted_also_beyond_the_fitted_dates(tmp_path, dates, 
     assert to_grid(predicted).time.attrs == {"axis": "T"}
 
 
+def test_dates_and_text_along_target_have_gaps_around_a_mask():
+    result = fit(X, open_targets(field(MONTHS), mask=SLOPES < 3), fractions=1)
+    placed = to_grid(result.assign_coords(since=("target", DAYS[:2]), by=("target", ["a", "b"])))
+    assert (placed.since.count(), placed.by[0].values.tolist()) == (2, ["a", "b", "", ""])
+
+
 def test_unlabelled_samples_go_by_position():
     residuals = field(NOLEAP) - to_grid(predict(fit_cv(X, field(NOLEAP)), X))
     assert (residuals.shape, float(abs(residuals).max().round(6))) == ((72, 3, 4), 0)

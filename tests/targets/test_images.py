@@ -14,6 +14,7 @@ from test_formats import route  # noqa: F401
 
 from fracdask import FracdaskError, export, fit, open_targets, score, to_grid
 from fracdask.engine.protocols import ReadLog
+from fracdask.targets.formats.images import ENDINGS
 
 LEFT, RIGHT = Y[:, :60], Y[:, 60:]
 INSTALLED = Path(nibabel.__file__).parent
@@ -113,8 +114,6 @@ def values_of(source):
 
 
 def test_nibabels_own_files_read_as_it_reads_them_or_are_refused_truthfully():
-    from fracdask.targets.formats.images import ENDINGS
-
     files = [*INSTALLED.glob("tests/data/*"), *INSTALLED.glob("gifti/tests/data/*")]
     files = [file for file in files if file.name.lower().endswith(ENDINGS)]
     read, refused = [], {}
@@ -176,6 +175,12 @@ def test_a_truncated_image_is_named(tmp_path, name):
         with pytest.raises(FracdaskError, match=r"y(\+orig)?\."):
             values_of(path)
         file.write_bytes(whole)
+
+
+def test_other_xml_is_not_taken_for_gifti(tmp_path):
+    (tmp_path / "y.gii").write_text("<scene/>")
+    with pytest.raises(FracdaskError, match="XML, but not GIFTI"):
+        open_targets(tmp_path / "y.gii")
 
 
 def test_a_pair_is_not_counted_twice(tmp_path):

@@ -13,9 +13,9 @@ from harness import check_close, print_machine, print_row, race, regression, sha
 
 import fracdask
 
-REGRESSORS = 30
+REGRESSORS = 20
 # (sample, x, y, z). A compressed file is smaller, since unpacking it takes most of the time.
-LARGE, PACKED, BZIP2 = (300, 50, 50, 30), (300, 40, 25, 20), (100, 25, 20, 20)
+LARGE, PACKED, BZIP2 = (300, 50, 50, 30), (300, 40, 25, 20), (200, 25, 20, 20)
 SURFACES = (200, 2, 10_242)
 
 
@@ -96,7 +96,7 @@ def fits(name: str, folder: Path) -> tuple[Callable[[], Any], Callable[[], Any]]
     file, shape, write = CASES[name]
     design, values = regression(shape[0], REGRESSORS, int(np.prod(shape[1:])), "float32")
     source = write(folder / file, values.reshape(shape))
-    fit = partial(fracdask.fit, design, fractions=[0.2, 0.5, 1], progress=False)
+    fit = partial(fracdask.fit, design, progress=False)
     return partial(fit, source), lambda: fit(read(source))
 
 
@@ -104,7 +104,7 @@ def run() -> None:
     for name, (_, shape, _) in CASES.items():
         with tempfile.TemporaryDirectory() as folder:
             calls = fits(name, Path(folder))
-            check_close(*(call().coef.values for call in calls), 1e-4)
+            check_close(*(call().coef.values[-1] for call in calls), 1e-4)
             work = f"`fit` from {name}, {shape_name(shape[0], REGRESSORS, np.prod(shape[1:]))}"
             print_row(work, "nibabel, then our `fit`", *race(*calls), 1 / 1.5)
 

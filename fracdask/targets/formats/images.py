@@ -26,7 +26,6 @@ def _packed(*endings: str) -> tuple[str, ...]:
     return tuple(ending + packing for ending in endings for packing in ("", ".gz", ".bz2", ".zst"))
 
 
-NAMES = "NIfTI, CIFTI, GIFTI, MGH, Analyze, AFNI, MINC, PAR/REC"
 NIFTI, MGH, GIFTI = (".nii", ".nii.gz", ".nii.bz2"), (".mgh", ".mgz", ".mgh.gz"), _packed(".gii")
 ENDINGS = (*MGH, *GIFTI, *_packed(".nii", ".hdr", ".img", ".brik", ".mnc"), ".head", ".par", ".rec")
 
@@ -67,6 +66,8 @@ def open_file(location: Location) -> tuple[Source, Axes]:
         else:
             with unpacked(location) as file:
                 image = nibabel.GiftiImage.from_bytes(file.read())
+        if image is None:
+            raise InputError(f"{location} is XML, but not GIFTI. Check the path.")
         source, axes = _open(nibabel, image, location)
     source.locations = source.locations or (location, *_other_files(image, location))
     return source, axes

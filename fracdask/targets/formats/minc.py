@@ -47,7 +47,7 @@ def minc_series(image: Any, location: Location | None, is_second: bool) -> Sourc
     if is_second:
         with require("h5py", "hdf5").File(location.url) as file:
             axis = _time_axis(text_of(file[IMAGE].attrs["dimorder"]).split(","))
-            chunks = file[IMAGE].chunks or (1, *image.shape[1:])
+            chunks = file[IMAGE].chunks or (1, 1, 1, 1)
         return Minc2Source(location, image, axis, chunks)
     with unpacked(location) as file, netcdf_file(file, mmap=not unpacker_of(location)) as opened:
         axis = _time_axis(opened.variables["image"].dimensions)
