@@ -5,7 +5,7 @@ import zipfile
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,12 @@ class Zipped(Members):
                 return open_zip(file.url, file)
         if not file.has_ranges:
             raise InputError(f"The server of {file} cannot send parts of it. Download it first.")
-        return open_zip(seekable.from_ranges(partial(file.read, ""), file.size), file)
+        size = file.size()
+
+        def read(start: int, end: int) -> Any:  # servers refuse a range beyond the end
+            return file.read("", start, min(end, size)) if start < size else b""
+
+        return open_zip(seekable.from_ranges(read, lambda: size), file)
 
     @cached_property
     def keys(self) -> Collection[str]:

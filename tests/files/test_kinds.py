@@ -163,3 +163,11 @@ def test_npz_runs_no_pickle_and_keeps_its_limits(tmp_path, monkeypatch):
 def test_longdouble_in_memory():
     for values in (Y.astype(np.longdouble), TABLE.astype(np.longdouble)):
         assert_same_values(fit(X, values), fit(X, Y.astype(float)))
+
+
+@pytest.mark.parametrize("limit", ["MOST_PARTS", "DEEPEST_PART"])
+def test_the_limits_of_a_parquet_folder(tmp_path, monkeypatch, limit):
+    TABLE.assign(site=1).to_parquet(tmp_path / "y", partition_cols=["site"])
+    monkeypatch.setattr(f"fracdask.files.tables.parquet.{limit}", 0)
+    with pytest.raises(FracdaskError, match="is the limit"):
+        open_targets(tmp_path / "y")

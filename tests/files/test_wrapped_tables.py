@@ -23,6 +23,7 @@ BED = (
     "1\t7\t8\tb\t7\t-\t1\t-2\t7\nX\t5\t6\tc\t8\t+\t2\t4\t5\n"
 )
 BY_GENE = [("y.gct", GCT), ("y.txt", GEO), ("y.bed", BED), ("y.tsv", BED)]
+BY_GENE += [("y.gct", "#1.2\n3\t3\n" + "".join(GEO.splitlines(True)[2:-1]))]  # no Description
 
 
 def short(value):
@@ -63,7 +64,7 @@ def test_the_format_fixes_the_samples_and_the_ids(tmp_path, name, text):
     ("name", "text", "message"),
     [
         ("y.gct", GCT.replace("3\t3", "4\t3"), "declares 4 rows, but has 3"),
-        ("y.gct", GCT.replace("3\t3", "3\t2"), "declares 2 samples, but its header has 3"),
+        ("y.gct", GCT.replace("3\t3", "3\t2"), "declares 2 samples.*line 3 has 5 in all"),
         ("y.gct", GCT.replace("3\t3\n", ""), "second line must count"),
         ("y.gct", GCT.replace("\t-2\t", "\tlow\t"), "'12' has 'low' in row 1"),
         ("y.txt", GEO.rpartition("!")[0], "truncated.*series_matrix_table_end"),

@@ -97,10 +97,12 @@ def _gct(lines: Iterator[str], where: str) -> Unwrapped:
     rows, samples, row_notes, sample_notes = counts if len(counts) == 4 else (*counts, 1, 0)
     gap, _, line = _leading(lines, "", where)
     separator, names = _header(line)
+    if len(counts) == 2 and len(names) == 1 + samples and "description" not in line.lower():
+        row_notes = 0
     if len(names) != 1 + row_notes + samples:
         raise InputError(
-            f"{where} declares {samples:,} samples, but its header has "
-            f"{len(names) - 1 - row_notes:,}. Correct the one or the other."
+            f"{where} declares {samples:,} samples after {1 + row_notes} other columns, but the "
+            f"header on line {above + gap + 2} has {len(names):,} in all. Correct one of them."
         )
     skipped = above + gap + 2 + sum(1 for _ in islice(lines, sample_notes))
     names[0] = names[0] or "id"
@@ -125,8 +127,10 @@ def _geo(lines: Iterator[str], where: str) -> Unwrapped:
                 )
         raise InputError(f"{where} is truncated: it lacks the line {GEO_END}. Download it again.")
 
-    if not names:
-        raise InputError(f"{where} has GEO's description, but no table. Download it again.")
+    if len(names) < 2:
+        raise InputError(
+            f"{where} has GEO's description, but no table right after it. Download it again."
+        )
     layout = Layout(separator, names, len(names), above + 1, described=1)
     return Unwrapped(_after(above + 1, rows()), layout)
 
