@@ -200,7 +200,7 @@ def _draw_earth(array: xr.DataArray, lon: str, lat: str, ax: Any) -> Any:
 def _in_one_piece(longitudes: np.ndarray) -> np.ndarray:
     """Counted so that no seam runs through a region."""
     ways = (longitudes, longitudes % 360, (longitudes + 180) % 360 - 180)
-    return min(ways, key=lambda own: round(np.ptp(np.nan_to_num(own, nan=np.nanmean(own))), 3))
+    return min(ways, key=lambda own: round(float(np.nanmax(own) - np.nanmin(own)), 3))
 
 
 def _is_smooth(longitudes: np.ndarray) -> bool:
