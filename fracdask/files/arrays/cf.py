@@ -125,7 +125,7 @@ def _read_labels(member: StoredArray, dims: tuple[str, ...]) -> xr.Variable:
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
         values = Packing.from_attributes(attrs, values.dtype).for_labels(values).decode(values)
     time = {key: text_of(np.ravel(attrs[key])[0]) for key in ("units", "calendar") if key in attrs}
-    return xr.Variable(dims, values, time)
+    return xr.Variable(dims, values, {**attrs, **time})
 
 
 def decoded_text(values: Array, encoding: str = "utf-8") -> Array:

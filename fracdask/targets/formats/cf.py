@@ -31,5 +31,5 @@ def coordinates_of(labelled: xr.Dataset | xr.DataArray) -> dict[str, Coordinate]
         if values.dtype.kind in "OS" and pd.api.types.infer_dtype(values) == "bytes":
             text = decoded_text(np.asarray(values))
             values = pd.Index(text, object) if isinstance(values, pd.Index) else text
-        coords[str(name)] = Coordinate(tuple(map(str, coordinate.dims)), values)
+        coords[str(name)] = Coordinate(tuple(map(str, coordinate.dims)), values, coordinate.attrs)
     return coords
