@@ -38,7 +38,7 @@ def run_job_file(job: Any, only_plan: bool) -> str:
     )
     inputs = [own for own in (job.model.result, design, targets) if own is not None]
     arguments |= job.run.given(options.RunOptions)
-    exports = Exports(job, targets.locations if targets else ())
+    exports = Exports(job, targets, operation.__name__)
     if only_plan or job.run.cluster:
         # Mistakes are reported before any worker is started or queued.
         expected = {"client": _expected(job.run.cluster)} if job.run.cluster else {}
@@ -47,8 +47,8 @@ def run_job_file(job: Any, only_plan: bool) -> str:
             return str(plan)
     with _client(job.run) as client:
         result = operation(*inputs, **arguments | {"client": client})
-        exports.write(result)
-    return closing_summary(result, perf_counter() - started, list(job.run.export.values()))
+        exported = exports.write(result)
+    return closing_summary(result, perf_counter() - started, exported)
 
 
 def _operation(job: Any) -> tuple[Callable[..., Any], dict[str, Any]]:

@@ -104,7 +104,11 @@ class Job:
         if paths := [*self.files, *(place.url for place in self.locations if place.is_local)]:
             attrs[INPUT_FILES] = json.dumps(paths)
         coords = without_clashes(self.coords, {own.name for own in operation.variables})
-        return labelled(coords, {**self.constants, **operation.constants()}).assign_attrs(attrs)
+        frame = labelled(coords, {**self.constants, **operation.constants()})
+        if paths:  # an array that is derived from the result keeps only these attributes
+            earlier = json.loads(frame["target"].attrs.get(INPUT_FILES, "[]"))
+            frame["target"].attrs[INPUT_FILES] = json.dumps([*earlier, *paths])
+        return frame.assign_attrs(attrs)
 
 
 def without_clashes(

@@ -16,6 +16,7 @@ SUITES = [
     "trials",
     "streaming",
     "layouts",
+    "sources",
     "clusters",
     "interfaces",
     "models",
