@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from fracdask.design.files import as_runs, files_among
@@ -25,6 +26,13 @@ OFFERED = {
     "fit": f"{OF_A_FIT} r2",
     "fit_cv": f"{OF_A_FIT} {OF_A_CHOICE}",
     "predict": "prediction",
+    "residuals": "residual",
+    "score": "r2 correlation mse split_r2 p_value q_value p_fwer status",
+    "nested_cv": "r2 correlation mse best_fraction band_weight prediction n_samples status",
+    "contrast": "estimate se t df p_value q_value n_samples status",
+    "noise_ceiling": "explainable_variance ceiling_r2 status",
+    "fit_trials": "beta best_fraction hrf r2 reliability reliability_before disagreement "
+    "noise_pool status",
 }
 
 
@@ -47,10 +55,11 @@ class Exports:
         taken: list[str] = []
         for names, path in job.run.export.items():
             _check_names(names, job, operation)
+            are_trials = "beta" in np.ravel(variables_in(names))
             # A list of volumes counts only if it exists, and then however many there will be.
-            for file in files_of(path, grid, 1):
+            for file in files_of(path, grid, 1, are_trials):
                 check_destination(file, job.run.overwrite or self.paths[names] in begun, inputs)
-            taken += [Location(file).url for file in files_of(path, grid, 2)]
+            taken += [Location(file).url for file in files_of(path, grid, 2, are_trials)]
         if twice := [url for url in taken if taken.count(url) > 1]:
             raise InputError(
                 f"Two exports would write {twice[0]}. Give each its own file, or list their "
@@ -84,6 +93,14 @@ def _check_names(text: str, job: Any, operation: str) -> None:
                 f"This job runs `{operation}`, which gives no {name!r} for each target. It can "
                 f"give {a_few(offered, 20)}."
             )
+        if (
+            name in ("p_value", "q_value", "p_fwer")
+            and operation == "score"
+            and not job.model.permutations
+        ):
+            raise InputError(f"A score has {name} only with `permutations`.")
+        if name == "prediction" and operation == "nested_cv" and job.model.keep != "predictions":
+            raise InputError('To export the predictions, give keep="predictions".')
         if name == "coef" and job.model.keep == "scores":
             raise InputError('With keep="scores" there is no coef to export. Leave `keep` out.')
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
@@ -28,13 +29,15 @@ ENDINGS = (*maps.ENDINGS, *TABLES, *CONTAINERS)
 USAGE = "Give export(result, variable, path), with one name or a list, or export(data_array, path)."
 
 
-def files_of(path: PathLike, grid: Mapping[str, Any], count: int) -> list[Path]:
+def files_of(path: PathLike, grid: Mapping[str, Any], count: int, are_trials: bool) -> list[Path]:
     """All that an export of this many maps to `path` would write."""
     file = local_file(path)
     if not file.name.lower().endswith(ENDINGS):
         raise InputError(f"{file} must end in one of {', '.join(ENDINGS)}.")
     return (
-        maps.image_files(file, grid, count) if file.name.lower().endswith(maps.ENDINGS) else [file]
+        maps.image_files(file, grid, count, are_trials)
+        if file.name.lower().endswith(maps.ENDINGS)
+        else [file]
     )
 
 
@@ -92,7 +95,8 @@ def export(
         raise InputError(f"List each variable once, not as {a_few(names, 12)}.")
     arrays = chosen_arrays(source, names, selection)
     count = sum(array.size // array.sizes["target"] for array in arrays)
-    files, inputs = files_of(path, grid_of(arrays[0]), count), sources_of(source)
+    are_trials = any("trial" in array.dims for array in arrays)
+    files, inputs = files_of(path, grid_of(arrays[0]), count, are_trials), sources_of(source)
     for file in files:
         check_destination(file, overwrite, inputs)
     with drafts_of(files) as drafts:
@@ -100,8 +104,20 @@ def export(
         if name.endswith(maps.ENDINGS):
             maps.write_images(arrays, drafts)
         elif name.endswith(TABLES):
-            write_table(arrays, drafts[0], is_wide)
+            write_table(
+                arrays if "target" in selection else _ranked(arrays, source), drafts[0], is_wide
+            )
         else:
             attrs = source.attrs if isinstance(source, xr.Dataset) else {}
             CONTAINERS[name[name.rindex(".") :]](arrays, drafts[0], attrs)
     return files
+
+
+def _ranked(arrays: list[xr.DataArray], source: xr.Dataset | xr.DataArray) -> list[xr.DataArray]:
+    """A contrast's targets, from the smallest p-value."""
+    if source.attrs.get("operation") != "contrast" or "p_value" not in getattr(
+        source, "data_vars", ()
+    ):
+        return arrays
+    order = np.argsort(source["p_value"].to_numpy(), kind="stable")
+    return [array.compute().isel(target=order) for array in arrays]

@@ -21,7 +21,7 @@ from fracdask.extras import require
 from fracdask.output import chosen
 from fracdask.output.chosen import map_labels, pieces, refuse_text
 from fracdask.output.drafts import Draft
-from fracdask.output.tables import as_text, write_text
+from fracdask.output.tables import as_text, cells_of, write_text
 from fracdask.result.grid import grid_of, outside_value
 from fracdask.targets.formats.surfaces import STRUCTURE, side_in_name
 from fracdask.targets.formats.volumes import affine_in_millimetres
@@ -39,7 +39,7 @@ CIFTI_KINDS = {
 }
 
 
-def image_files(file: Path, grid: Grid, maps: int) -> list[Path]:
+def image_files(file: Path, grid: Grid, maps: int, are_trials: bool) -> list[Path]:
     """One for each hemisphere, and then any that name their volumes."""
     geometry, name = grid.get("geometry"), file.name.lower()
     if not geometry:
@@ -59,7 +59,7 @@ def image_files(file: Path, grid: Grid, maps: int) -> list[Path]:
             f"{' and the '.join(sides)}. Leave the hemisphere out of the name."
         )
     images = [file] if len(sides) == 1 else [_of_side(file, side) for side in sides]
-    if "cifti" in geometry or name.endswith(GIFTI):
+    if ("cifti" in geometry or name.endswith(GIFTI)) and not are_trials:  # their maps have names
         return images
     lists = [image.with_name(f"{image.name}.tsv") for image in images]
     # An old list must not outlive the volumes that it names.
@@ -116,14 +116,22 @@ def _hemispheres(arrays: Arrays, grid: Grid) -> Iterator[tuple[Arrays, Grid]]:
 
 
 def _list_of_volumes(arrays: Arrays) -> pd.DataFrame:
-    rows = [
-        {"variable": as_text(array.name)}
-        | {dim: _cell(array[dim], label) for dim, label in labels.items()}
-        for array in arrays
-        for labels in map_labels(array)
-    ]
-    table = pd.DataFrame(rows)
+    table = pd.concat(map(_volumes_of, arrays), ignore_index=True)
     table.insert(0, "volume", range(len(table)), allow_duplicates=True)
+    return table
+
+
+def _volumes_of(array: xr.DataArray) -> pd.DataFrame:
+    """Their labels, and the other coordinates along those, such as each trial's condition."""
+    table = pd.DataFrame(
+        {"variable": as_text(array.name)}
+        | {dim: _cell(array[dim], own) for dim, own in labels.items()}
+        for labels in map_labels(array)
+    )
+    sizes = {dim: size for dim, size in array.sizes.items() if dim != "target"}
+    for name, own in array.coords.items():
+        if own.ndim == 1 and own.dims[0] in sizes and name not in table:
+            table[name] = xr.Variable(own.dims, cells_of(own, True)).set_dims(sizes).values.ravel()
     return table
 
 

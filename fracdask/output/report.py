@@ -6,7 +6,6 @@ import base64
 import io
 import os
 from collections.abc import Callable, Iterator
-from functools import partial
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
@@ -18,18 +17,19 @@ from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.extras import require
 from fracdask.operations.variables import OUTCOMES
-from fracdask.output import band_plots, plots
 from fracdask.output.drafts import check_destination, drafts_of, local_file, sources_of
-from fracdask.output.pictures import has_picture
+from fracdask.output.report_pictures import LEVEL, pictures_of
 from fracdask.result.open import open_result
 
 TOP_TARGETS, MOST_ANNOTATIONS, LONGEST_TEXT = 15, 4, 200
 PILE_UP_SHARE = 0.2
 JOB_ATTRIBUTES = (
     "operation targets samples matched_by formula penalty intercept standardize nuisance missing "
-    "folds scoring select per_target fracdask_version"
+    "folds scoring select per_target permutations block of runs tr hrf noise_components "
+    "fracdask_version"
 )
-Picture = tuple[str, Callable[..., Any]]
+# The score that a report leads with, by a variable that tells the kind of result.
+LEADING = {"mse": "r2", "t": "t", "ceiling_r2": "ceiling_r2", "cv_r2": "cv_r2", "r2": "r2"}
 
 
 @documented
@@ -44,7 +44,7 @@ def write_report(
     Parameters
     ----------
     result : xarray.Dataset or path
-        A result of `fit`, `fit_cv` or `score`.
+        Any result with scores: not one of predictions, residuals or derivatives.
     path : str or path
         The file to write.
     overwrite : bool, default False
@@ -56,9 +56,11 @@ def write_report(
     """
     file = local_file(path)
     dataset = result if isinstance(result, xr.Dataset) else open_result(result)
-    name = next((name for name in ("cv_r2", "r2") if name in dataset), None)
+    name = next((own for mark, own in LEADING.items() if mark in dataset.data_vars), None)
     if name is None:
-        raise InputError("A report needs the result of fit, fit_cv or score.")
+        raise InputError(
+            "A report needs a result with scores, such as that of fit, fit_cv or score."
+        )
     if "target" not in dataset.dims:
         raise InputError("The result has lost its targets. Select them with a list.")
     check_destination(file, overwrite, sources_of(dataset))
@@ -66,7 +68,7 @@ def write_report(
     lazy = [
         n
         for n, own in dataset.items()
-        if own.chunks and not {"regressor", "component"} & {*own.dims}
+        if own.chunks and not {"regressor", "component", "sample", "trial"} & {*own.dims}
     ]
     dataset = dataset.assign(dataset[lazy].compute())
     dataset["status"].load()
@@ -74,10 +76,11 @@ def write_report(
     levels = {str(dim): dataset[dim].to_numpy() for dim in dataset[name].dims if dim != "target"}
     at = {dim: own.max() if dim == "fraction" else own.min() for dim, own in levels.items()}
     scores = dataset[name].sel(at).compute().where(dataset["status"].to_numpy() == 0)
-    ranking = np.argsort(-np.nan_to_num(scores.to_numpy(), nan=-np.inf))
+    sizes = np.abs(scores.to_numpy()) if name == "t" else scores.to_numpy()
+    ranking = np.argsort(-np.nan_to_num(sizes, nan=-np.inf))
     best = ranking[: min(TOP_TARGETS, int(scores.count()))]
     title = name + "".join(f" at {dim} {value:g}" for dim, value in at.items())
-    pictures = _pictures(dataset, name, at, title, scores["target"].to_numpy()[best])
+    pictures = pictures_of(dataset, name, at, title, scores["target"].to_numpy()[best])
 
     html = files("fracdask.output").joinpath("report.html").read_text("utf-8")
     template = require("jinja2", "plots").Template(html, autoescape=True)
@@ -88,9 +91,10 @@ def write_report(
         attrs=attrs,
         counts={status.name: int((dataset["status"] == status).sum()) for status in OUTCOMES},
         notes=list(_notes(dataset)),
+        lead=list(_lead(dataset.sel(at), scores)),
         pictures=[(caption, _png(draw)) for caption, draw in pictures],
         title=title,
-        top=_top(dataset, scores.isel(target=best), best),
+        top=_top(dataset.sel(at, drop=True), scores.isel(target=best), best),
     )
     with drafts_of([file]) as [draft]:
         draft.path.write_bytes(page.encode())
@@ -105,14 +109,27 @@ def _shown(key: str, value: Any) -> str:
     return f"{value} columns" if key == "nuisance" else str(value)[:LONGEST_TEXT]
 
 
+def _lead(result: xr.Dataset, scores: xr.DataArray) -> Iterator[str]:
+    if "mse" in result and scores.count():
+        is_nested = result.attrs.get("operation") == "nested_cv"
+        source = "outer folds that no choice has seen" if is_nested else "the scored samples"
+        yield f"R² on {source}: median {scores.median().item():.3g}, highest {scores.max().item():.3g}."
+    for name, control in (("q_value", "false discovery"), ("p_fwer", "family-wise error")):
+        if name in result:
+            found, tested = int((result[name] < LEVEL).sum()), int(result[name].count())
+            yield f"{found:,} of {tested:,} tested targets are significant at a {control} rate of {LEVEL:.0%}."
+
+
 def _notes(result: xr.Dataset) -> Iterator[str]:
-    if "cv_r2" not in result:
-        if "mse" not in result:
+    if "beta" in result:
+        yield "The repeats chose the fractions, so their reliability afterwards is a little optimistic."
+    if "cv_r2" not in result or "mse" in result:
+        if "r2" in result and "mse" not in result:
             yield "R² is measured on the fitted samples, so it always rises with the fraction."
         return
     yield (
-        "cv_r2 is optimistic: the same folds chose the fraction. Publish the score on new data "
-        "instead."
+        "cv_r2 is optimistic: the same folds chose the fraction. Publish the result of "
+        "nested_cv, or the score on new data, instead."
     )
     dim = str(result["cv_score"].dims[0])
     levels = result[dim].to_numpy()
@@ -129,38 +146,6 @@ def _notes(result: xr.Dataset) -> Iterator[str]:
             )
 
 
-def _pictures(
-    result: xr.Dataset, name: str, at: dict[str, Any], title: str, best: Any
-) -> Iterator[Picture]:
-    if len(result.attrs.get("singular_values", ())):
-        yield "The design's spectrum", partial(_plot_spectrum, result.attrs)
-    yield f"Distribution of {title}", partial(plots.plot_distribution, result, name, **at)
-    on_grid = has_picture(result)
-    if on_grid:
-        yield f"Map of {title}", partial(plots.plot_slices, result, name, **at)
-    if band_plots.has_shares(result):
-        yield "Each band's share", partial(band_plots.plot_bands, result, **at)
-        if on_grid:
-            yield "Map of the winning band", partial(band_plots.plot_winning_band, result, **at)
-    if name == "cv_r2":
-        yield "Chosen fractions", partial(plots.plot_distribution, result)
-        if on_grid:
-            yield "Map of the chosen fractions", partial(plots.plot_slices, result, "best_fraction")
-        yield "Cross-validation over targets", partial(plots.plot_cv, result)
-        if len(best):
-            yield "Cross-validation of the top target", partial(plots.plot_cv, result, best[0])
-    elif "coef" in result and len(best):
-        yield "Length of the coefficients", partial(plots.plot_length, result)
-        yield "Coefficients of the top target", partial(plots.plot_path, result, best[0])
-
-
-def _plot_spectrum(attrs: dict[str, Any], ax: Any) -> None:
-    values = attrs["singular_values"]
-    ax.plot(np.linspace(1, max(attrs["rank"], len(values)), len(values)), values, marker=".")
-    scale = "log" if attrs["condition_number"] > 30 else "linear"
-    ax.set(xlabel="component", ylabel="singular value", yscale=scale)
-
-
 def _png(draw: Callable[..., Any]) -> str:
     figure = require("matplotlib.figure", "plots").Figure((5.2, 3.6), layout="constrained")
     draw(ax=figure.subplots())
@@ -172,10 +157,12 @@ def _png(draw: Callable[..., Any]) -> str:
 def _top(result: xr.Dataset, scores: xr.DataArray, best: Any) -> dict[str, list[str]]:
     along = {str(name) for name, own in result.coords.items() if own.dims == ("target",)}
     names = ["target", *sorted(along - {"target", "status"})[:MOST_ANNOTATIONS]]
-    if "best_fraction" in result:
-        names.append("best_fraction")
+    shown = ("best_fraction", "estimate", "p_value", "q_value", "p_fwer")
+    names += [name for name in shown if name in result and result[name].ndim == 1]
     columns = {name: result[name].isel(target=best).to_numpy() for name in names}
     columns[str(scores.name)] = scores.to_numpy()
+    if "q_value" in columns:
+        columns["significant"] = np.where(columns["q_value"] < LEVEL, "✓", "")
     return {
         name: [f"{v:.3g}" if values.dtype.kind == "f" else str(v)[:LONGEST_TEXT] for v in values]
         for name, values in columns.items()

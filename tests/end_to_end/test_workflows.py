@@ -1,9 +1,11 @@
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from jobs import X, store
 from servers import Minio
@@ -71,3 +73,28 @@ def test_banded_encoding(data, tmp_path):
     assert "10, one for each run" in lines[0]
     assert float(dict(map(str.split, lines[-3:]))["category"]) > 0.1
     assert (tmp_path / "split_r2.nii.gz").exists()
+
+
+def test_haxby_has_significant_voxels_in_held_out_runs(data, tmp_path):
+    by_q, by_maximum = (
+        int(line.split()[0])
+        for line in run("haxby_significance.py", data / "haxby", tmp_path).splitlines()[1:]
+    )
+    assert 530 > by_q > by_maximum > 10
+    assert (tmp_path / "significant.nii.gz").exists()
+
+
+def test_airway_ranks_known_targets_of_dexamethasone(data, tmp_path):
+    run("airway_genes.py", data / "airway", tmp_path)
+    genes = pd.read_csv(tmp_path / "genes.csv", index_col="target")
+    assert genes.p_value.is_monotonic_increasing
+    dusp1, klf15 = genes.loc["ENSG00000120129"], genes.loc["ENSG00000163884"]
+    assert min(dusp1.estimate, klf15.estimate) > 2
+    assert max(dusp1.q_value, klf15.q_value) < 0.05
+
+
+def test_single_trials_decode_better_than_least_squares(data, tmp_path):
+    plain, whole = map(
+        float, re.findall(r"0\.\d+", run("single_trials.py", data / "haxby", tmp_path))
+    )
+    assert whole > plain > 1 / 8
