@@ -1,5 +1,7 @@
 """What a file or folder is: by its first bytes where they tell, and otherwise by its ending."""
 
+import gzip
+import io
 import os
 import re
 import zlib
@@ -68,6 +70,8 @@ def kind_of(location: Location) -> Kind:
         raise InputError(f"{location} is empty. Copy or save it again.")
     if compression == ".gz" and start.startswith(b"\x1f\x8b"):
         start = _gunzipped(start)
+        if start.startswith(b"\x1f\x8b") and ending in ENDINGS:  # its reader will say what is wrong
+            return ENDINGS[ending]
         kind = _by_signature(start) or _by_ending(location, start, ending)
         if kind not in (Kind.NPY, Kind.TEXT):
             raise InputError(f"{location} is {kind}, but gzipped. Unpack it with gunzip.")
@@ -85,8 +89,8 @@ def _opening(location: Location) -> bytes:
 
 
 def _gunzipped(start: bytes) -> bytes:
-    with suppress(zlib.error):
-        return zlib.decompressobj(wbits=31).decompress(start, OPENING_BYTES) or start
+    with suppress(OSError, EOFError, zlib.error):
+        return gzip.GzipFile(fileobj=io.BytesIO(start)).read1(OPENING_BYTES)
     return start
 
 

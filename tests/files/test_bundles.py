@@ -131,11 +131,16 @@ def test_no_pickle_in_an_anndata_is_run(tmp_path):
     path, data = tmp_path / "y.zarr", cells()
     data.obs["dose"] = X[:, 0]
     anndata.io.write_elem(zarr.open_group(path, mode="w", zarr_format=2), "/", data)
-    described = json.loads((path / "obs/_index/.zarray").read_text())
+    ids = max(path.glob("obs/_index/**/.zarray")).parent  # a newer anndata has values and a mask
+    described = json.loads((ids / ".zarray").read_text())
     described["compressor"] = numcodecs.Pickle().get_config()
-    (path / "obs/_index/.zarray").write_text(json.dumps(described))
-    (path / "obs/_index/0").write_bytes(pickle.dumps(MakesFolder(tmp_path / "ran")))
-    for read, part in ((open_targets, ""), (Design, ":dose"), (Design, "/obs/_index")):
+    (ids / ".zarray").write_text(json.dumps(described))
+    (ids / "0").write_bytes(pickle.dumps(MakesFolder(tmp_path / "ran")))
+    for read, part in (
+        (open_targets, ""),
+        (Design, ":dose"),
+        (Design, f"/{ids.relative_to(path)}"),
+    ):
         with pytest.raises(FracdaskError, match="pickled"):
             read(f"{path}{part}")
     assert not (tmp_path / "ran").exists()

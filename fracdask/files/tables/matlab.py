@@ -84,8 +84,18 @@ def _check_class(kind: str, name: str) -> None:
 
 def _listed(file: IO[bytes]) -> dict[str, tuple[tuple[int, ...], str]]:
     with _scipy_reader() as reader:
-        listed = reader.whosmat(file)
+        try:
+            listed = reader.whosmat(file)
+        except TypeError:  # one variable, such as a string or a table, has no shape
+            listed = [_listed_alone(reader, *own) for own in reader.varmats_from_mat(file)]
     return {name: (shape, kind) for name, shape, kind in listed if not name.startswith("__")}
+
+
+def _listed_alone(reader: Any, name: str, file: IO[bytes]) -> tuple[str, tuple[int, ...], str]:
+    try:
+        return name, *reader.whosmat(file)[0][1:]
+    except TypeError:
+        return name, SOME_MATRIX, "object"
 
 
 def _loaded(file: IO[bytes], name: str) -> Any:

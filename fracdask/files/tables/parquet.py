@@ -18,6 +18,7 @@ from fracdask.files.tables.text import typed
 from fracdask.labels.forms import is_positional
 
 ENDINGS = (".parquet", ".pq")
+CELLS_AT_ONCE = 2**19
 MOST_PARTS, DEEPEST_PART = 100_000, 16
 HIVE_NULL, DASK_INDEX = "__HIVE_DEFAULT_PARTITION__", "__null_dask_index__"
 
@@ -26,14 +27,19 @@ def parquet_file(file: IO[bytes]) -> Any:
     return require("pyarrow.parquet", "parquet").ParquetFile(file)
 
 
-def read_fields(file: IO[bytes], groups: range, positions: Sequence[int]) -> list[Any]:
-    """Arrow selects by name, and gives all the fields of one name together."""
+def read_fields(file: IO[bytes], groups: range, positions: Sequence[int]) -> Iterator[Any]:
+    """A few at a time, since Arrow needs several times their size to decode them."""
     opened = parquet_file(file)
     stored = _numbered(opened.schema_arrow.names)
-    wanted = list(dict.fromkeys(stored[position][0] for position in positions))
-    table = opened.read_row_groups(groups, wanted, use_threads=False)
-    columns = dict(zip(_numbered(table.column_names), table.columns, strict=True))
-    return [columns[stored[position]] for position in positions]
+    rows = sum(opened.metadata.row_group(group).num_rows for group in groups)
+    step = max(1, CELLS_AT_ONCE // max(rows, 1))
+    for start in range(0, len(positions), step):
+        fields = [stored[position] for position in positions[start : start + step]]
+        # Arrow selects by name, and gives all the fields of one name together.
+        wanted = list(dict.fromkeys(name for name, _ in fields))
+        table = opened.read_row_groups(groups, wanted, use_threads=False)
+        columns = dict(zip(_numbered(table.column_names), table.columns, strict=True))
+        yield from (columns[field] for field in fields)
 
 
 def _numbered(names: list[str]) -> list[tuple[str, int]]:

@@ -152,6 +152,9 @@ def _pieces(
                     "targets, list it in `annotations`.",
                     name,
                 )
+        if frame[others].isna().any(axis=None):  # pandas 3 applies `na_values` to text too
+            frame = _parsed(piece, layout, usecols=others, dtype=object, na_filter=False)
+            frame = frame.map(str.strip)
         yield Sheet(numeric, numbers, {i: frame[i].to_numpy(object, copy=True) for i in others})
         count += len(piece)
     if not count:

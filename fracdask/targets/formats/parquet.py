@@ -42,12 +42,11 @@ class ParquetSource(Source):
             if low >= high:
                 continue
             first, last = np.searchsorted(starts, [low, high - 1], "right") - 1
+            rows_here = values[:, low - rows.start : high - rows.start]
             with location.open() as file:
                 found = parquet.read_fields(file, range(first, last + 1), fields)
-            for own, column in zip(
-                values[:, low - rows.start : high - rows.start], found, strict=True
-            ):
-                own[:] = column.slice(low - starts[first], high - low).to_numpy()
+                for own, column in zip(rows_here, found, strict=True):
+                    own[:] = column.slice(low - starts[first], high - low).to_numpy()
         return values.T
 
 
