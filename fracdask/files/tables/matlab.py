@@ -93,9 +93,10 @@ def _listed(file: IO[bytes]) -> dict[str, tuple[tuple[int, ...], str]]:
 
 def _listed_alone(reader: Any, name: str, file: IO[bytes]) -> tuple[str, tuple[int, ...], str]:
     try:
-        return name, *reader.whosmat(file)[0][1:]
+        [(_, shape, kind)] = reader.whosmat(file)
     except TypeError:
-        return name, SOME_MATRIX, "object"
+        shape, kind = SOME_MATRIX, "object"
+    return name, shape, kind
 
 
 def _loaded(file: IO[bytes], name: str) -> Any:
