@@ -19,6 +19,6 @@ fracdask.write_report(trials, out / "trials.html", overwrite=True)
 
 # The conditions of all runs helped to choose the fractions, so the second figure is a little high.
 for name, result in (("Least squares", plain), ("All steps", trials)):
-    betas, seen, runs = result.beta.values.T, result.condition.values, result.run.values
+    betas, seen, runs = result.beta.values.T, result.condition.values.tolist(), result.run.values
     hits = cross_val_score(RidgeClassifier(), betas, seen, groups=runs, cv=LeaveOneGroupOut())
     print(f"{name}: {hits.mean():.2f} of the held-out blocks are decoded")

@@ -26,6 +26,9 @@ from fracdask.run.execution import run_job
 from fracdask.run.job import Samples
 from fracdask.targets.open import TargetsLike
 
+# Groups count as fewer if they give less than this share of their degrees of freedom.
+UNBALANCED = 0.5
+
 
 @documented
 def contrast(
@@ -87,7 +90,9 @@ def contrast(
             )
         precision = precision_of(study.aligned.columns.source.dtype)
         settings = problem.intercept, offset, precision, missing == "drop"
-        return TTest(solver, factors.root_weights, *settings, tuple(complete))
+        effective = solver.effective_df(complete)
+        most_df = effective if effective < UNBALANCED * (len(members) - 1) else np.inf
+        return TTest(solver, factors.root_weights, *settings, tuple(complete), most_df)
 
     options = {"of": name, "groups": len(members), "groups_digest": digest(list(members.values()))}
     job = study.job("contrast", build, options=options)

@@ -23,6 +23,7 @@ from fracdask.design.trials import repeats_of, run_of_trials, trial_labels
 from fracdask.digests import digest
 from fracdask.docstrings import documented
 from fracdask.errors import InputError
+from fracdask.files.patterns import RunFile
 from fracdask.labels.keys import Labels
 from fracdask.numerics.arrays import precision_of, result_dtype
 from fracdask.numerics.trials.noise import CANDIDATES
@@ -34,7 +35,7 @@ from fracdask.run.job import Job, Samples, without_clashes
 from fracdask.targets.align import Aligned, Targets
 from fracdask.targets.open import TargetsLike, open_targets
 from fracdask.targets.source import Coordinate
-from fracdask.targets.timing import check_same_runs, repetition_time
+from fracdask.targets.timing import repetition_time, warn_of_other_tr
 
 OWN_DIMS = ("trial", "fraction", "volume", "components", "shape", "hrf_peak", "n_components")
 
@@ -90,10 +91,14 @@ def fit_trials(
     rows, aligned = _aligned(opened)
     volumes = list(rows_of_runs(aligned.items).values())
     check_count(tables, len(volumes), "run(s) of targets")
-    check_same_runs([table.name for table in tables], opened.source.locations)
+    rows.check_runs(
+        "the events",
+        [RunFile(len(own), table.name) for own, table in zip(volumes, tables, strict=True)],
+    )
     seconds = checked_tr(repetition_time(opened.source.locations, targets) if tr is None else tr)
-    shapes, repeats = response_shapes(hrf, seconds), repeats_of(tables)
-    if not repeats.partners.any() and (wanted < 0 or len(levels) > 1):
+    warn_of_other_tr(seconds, opened.source.locations, targets)
+    shapes = response_shapes(hrf, seconds)
+    if not repeats_of(tables).partners.any() and (wanted < 0 or len(levels) > 1):
         raise InputError(
             "No condition occurs in more than one run, so repeats cannot choose anything. Give one "
             "fraction, such as fractions=0.5, and a number of components, such as denoise=4."
@@ -110,9 +115,10 @@ def fit_trials(
         runs.append(
             run_of_trials(table, numbers, int(used[0]), seconds, shapes, columns, components)
         )
+    seen = np.concatenate([own.seen for own in runs])
     stored = aligned.columns.source.dtype
     settings = wanted, bool(rescale), bool(percent), precision_of(stored), result_dtype(stored)
-    operation = Trials(tuple(runs), repeats, levels, *settings)
+    operation = Trials(tuple(runs), repeats_of(tables).among(seen), seen, levels, *settings)
     attrs = {
         "operation": "fit_trials",
         "samples": len(kept),
@@ -152,7 +158,6 @@ def _aligned(targets: Targets) -> tuple[Rows, Aligned]:
     rows = Rows(Labels(targets.shape[axis], sample_id=False))
     aligned = replace(targets, sample_id=False).align(rows)
     rows.runs = aligned.items
-    rows.check_lengths("the targets", tuple(map(len, rows_of_runs(aligned.items).values())))
     return rows, aligned
 
 

@@ -1,12 +1,16 @@
 """What `score` and `residuals` share: a fitted model, lined up with new targets."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from fracdask.api.fitted import FittedModel, match_targets
 from fracdask.errors import InputError
+from fracdask.labels.times import dates_of
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.factor.memory import Footprint, design_footprint
 from fracdask.run.job import Job, Samples
@@ -23,12 +27,34 @@ class NewSamples:
         aligned = self.targets.align(rows, join)
         model.design = model.design.with_rows(rows)
         _check_same_grid(model.result["target"].attrs, aligned.coords["target"].attrs)
+        if (then := model.result.attrs.get("counted_targets", 0)) > 2 * math.prod(
+            aligned.columns.grid
+        ):
+            raise InputError(
+                f"The fit's counts per million were of {then:,} targets, and these are far fewer, "
+                "so their totals would differ. Give all of them, and the result selects its own."
+            )
         columns = match_targets(model.result["target"], aligned, "the result")
         self.aligned = aligned._replace(columns=columns)
 
     @property
     def runs(self) -> Array:
         return self.aligned.runs_beside(self.model.design.rows)
+
+    @property
+    def dates(self) -> pd.Index | None:
+        """Of the rows in use, from either side."""
+        rows, aligned = self.model.design.rows, self.aligned
+        if (dates := dates_of(rows.labels)) is not None:
+            return rows.in_use(dates)
+        dates = dates_of(aligned.labels) if aligned.averaging is None else None
+        return None if dates is None else dates[aligned.samples]
+
+    @property
+    def is_what_was_fitted(self) -> bool:
+        then, now = self.model.result.attrs, self.aligned.attrs | self.model.design.describe()
+        same = ("targets", "variable", "design_digest")
+        return self.targets.are_files and all(then.get(key) == now[key] for key in same)
 
     def job(self, name: str, build: Any, coords: Any, summable: bool, **attrs: Any) -> Job:
         def footprint(samples: Samples) -> Footprint:

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fracdask.api.fitted import FittedModel
+from fracdask.api.new_samples import NewSamples
 from fracdask.design.runs import rows_of_runs
 from fracdask.errors import InputError
+from fracdask.labels.times import steps_in_time
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.cv.yardstick import Yardstick
 from fracdask.numerics.factor.pieces import ALL, column_spans, part_of
@@ -24,18 +26,23 @@ class Permutations(NamedTuple):
     attrs: dict[str, Any]
 
 
-def permutations_for(
-    model: FittedModel, runs: Array, given: PermutationOptions
-) -> Permutations | None:
+def permutations_for(new: NewSamples, given: PermutationOptions) -> Permutations | None:
     count = checked_whole(given.permutations, "permutations", 0, MOST_PERMUTATIONS)
     seed = checked_whole(given.random_state, "random_state", 0)
     if not count:
         if given.block is not None or seed != PermutationOptions.random_state:
             raise InputError("`block` and `random_state` have no effect without `permutations`.")
         return None
+    model = new.model
     roots, nuisance, _ = Yardstick.of(model.design.problem)
-    counted = [rows[roots[rows] > 0] for rows in rows_of_runs(runs).values()]
-    counted = [rows for rows in counted if len(rows)]
+    counted = [rows[roots[rows] > 0] for rows in rows_of_runs(new.runs).values()]
+    dates = new.dates
+    counted = [rows[np.argsort(steps_in_time(dates, rows))] for rows in counted if len(rows)]
+    if new.is_what_was_fitted:
+        raise InputError(
+            "These are the samples that the model was fitted on, so any target would seem "
+            "significant. Test it on other samples."
+        )
     confounds = np.vstack([roots / np.linalg.norm(roots), nuisance])
     length = None if given.block is None else checked_whole(given.block, "block", 1)
     series = np.zeros((len(roots), 1))

@@ -56,7 +56,7 @@ def score(
     model = FittedModel(result, design, run.get("storage_options"), split)
     new = NewSamples(model, targets, join, run.get("storage_options"))
     wanted = PermutationOptions(permutations=permutations, block=block, random_state=random_state)
-    test = permutations_for(model, new.runs, wanted)
+    test = permutations_for(new, wanted)
 
     def build(samples: Samples) -> Score:
         matrix, geometry = scoring_geometry(model.in_own_terms(samples.problem))

@@ -70,10 +70,13 @@ class Study:
         given = as_design(design)
         self.files = [*given.files, *files_among(groups)]
         rows = given.rows.for_join(join)
-        groups = rows.vector(groups, "groups", are_labels=True)
+        is_coordinate = not rows.knows(groups)
+        labels = None if is_coordinate else rows.vector(groups, "groups", are_labels=True)
         self.targets = open_targets(targets, storage_options=storage_options)
         self.aligned = self.targets.align(rows, join)
-        self.groups = rows.in_use(groups)
+        self.groups = (
+            self.aligned.coordinate(str(groups), "groups") if is_coordinate else rows.in_use(labels)
+        )
         self.design: Design = given.with_rows(rows)
 
     @property

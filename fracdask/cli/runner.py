@@ -15,7 +15,7 @@ from fracdask.cli.exports import Exports
 from fracdask.cli.job_file import ClusterSection
 from fracdask.cli.summary import closing_summary
 from fracdask.design.design import Design
-from fracdask.design.events import event_sources
+from fracdask.design.matrices import LabelledMatrix
 from fracdask.design.runs import drift, run_codes
 from fracdask.engine.plan import Resources
 from fracdask.engine.threads import core_count
@@ -25,13 +25,19 @@ from fracdask.files.location import Location
 from fracdask.result.open import state_of
 from fracdask.targets.align import Targets
 from fracdask.targets.open import open_targets
-from fracdask.targets.timing import check_same_runs, repetition_time
+from fracdask.targets.timing import repetition_time
 
 
 def run_job_file(job: Any, only_plan: bool) -> str:
     """Return the text to print."""
     started = perf_counter()
     operation, arguments = _operation(job)
+    if job.targets and any(
+        str(path).endswith("events.tsv") for path in np.ravel(job.targets.source)
+    ):
+        raise InputError(
+            "Events are among the targets. Put their pattern in quotes: 'run*_events.tsv'."
+        )
     targets = _targets(job) if job.targets else None
     design = job.design and (
         job.design.events if operation is fracdask.fit_trials else _design(job, targets)
@@ -180,7 +186,9 @@ def _design(job: Any, targets: Targets | None) -> Design:
     if section.lags is not None:
         design = design.with_lags(section.lags, **given)
     if section.drift is not None:
-        design = design.with_nuisance(drift(rows.runs, section.drift).to_numpy())
+        design = design.with_nuisance(
+            drift(LabelledMatrix(rows.runs, rows.dated()), section.drift).to_numpy()
+        )
     return design
 
 
@@ -190,8 +198,6 @@ def _timing(targets: Targets | None, given: dict[str, Any]) -> dict[str, Any]:
         given["tr"] = repetition_time(targets.source.locations, None)
     if targets is not None and (axis := targets.named_sample_axis()) is not None:
         given.setdefault("volumes", [own.shape[axis] for _, own in targets.source.segments()])
-    if targets is not None:
-        check_same_runs(list(map(str, event_sources(given["events"]))), targets.source.locations)
     if absent := {"tr", "volumes"} - given.keys():
         raise InputError(f"A design from events needs {a_few(sorted(absent))}.")
     return given

@@ -14,13 +14,11 @@ from fracdask.errors import InputError
 from fracdask.files.tables.columns import descriptive_keys
 from fracdask.files.tables.frames import Table
 from fracdask.files.tables.text import Wanted
-from fracdask.labels.calendars import may_be_dates
-from fracdask.labels.forms import flat_index
-from fracdask.labels.keys import DataColumns, Key, Labels, Role, SampleId, id_names
-from fracdask.labels.names import folded, respelled, says_id
+from fracdask.labels.keys import DataColumns, Labels, Role, SampleId, id_names
+from fracdask.labels.names import respelled, says_id
+from fracdask.labels.times import date_in_columns
 
 NO_TABLE = "A formula needs a table with rows: a DataFrame, a file or an AnnData."
-DATE_FIELDS = (("year", "yr"), ("month", "mon"), ("day",))
 
 
 def formula_table(formula: str, source: Any, levels: Collection[str] = ()) -> Table:
@@ -72,19 +70,6 @@ def sheet_labels(
         keys.append(key)
     numbers = frame.iloc[:, [p for p in range(frame.shape[1]) if p not in described]]
     data = DataColumns.of(numbers, Role.DATA if dot else Role.NOTE)
-    keys += _year_and_month(numbers)
+    keys += date_in_columns(frame)
     labels = Labels(len(frame), [*table.keys, *keys], data, frozenset(named), doubtful)
     return labels, [name for name in frame.columns if name not in labelling]
-
-
-def _year_and_month(numbers: pd.DataFrame) -> list[Key]:
-    """Many series spell a date in two or three columns."""
-    fields = [
-        next((name for name in numbers if folded(name) in names), None) for names in DATE_FIELDS
-    ]
-    names = fields if fields[2] else fields[:2]
-    if None in names or numbers[names].isna().any(axis=None):
-        return []
-    dates = flat_index(pd.MultiIndex.from_frame(numbers[names].astype(int)))
-    is_key = dates.is_unique and may_be_dates(dates)
-    return [Key(", ".join(map(str, names)), dates, Role.NOTE)] if is_key else []

@@ -162,8 +162,8 @@ class Design:
         columns = {column for covariate in named for column in covariate.columns}
         serving = [name for name in (*levels, sample_weight) if isinstance(name, str)]
         labels, others = sheet_labels(sheet, columns, has_dot, sample_id, serving)
-        runs_of_tables = noted_runs(sheet.frame) if sheet.lengths else None
-        given = LabelledMatrix(sheet.frame, labels, runs=runs_of_tables, lengths=sheet.lengths)
+        runs_of_tables = noted_runs(sheet.frame) if sheet.parts else None
+        given = LabelledMatrix(sheet.frame, labels, runs=runs_of_tables, parts=sheet.parts)
         rows = replace(rows_of(given, sample_id, missing), sheet=sheet.frame)
         confounds, weights = _follow(rows, nuisance, sample_weight, runs)
         rows.leave_out("by_where", rows_not_selected(sheet.frame, where or {}))
@@ -275,13 +275,8 @@ class Design:
         >>> fracdask.Design.from_events([events, events], tr=2, volumes=30).shape
         (60, 2)
         """
-        matrix = condition_matrix(events, tr, volumes, hrf)
-        runs = noted_runs(matrix)
-        assert runs is not None
-        lengths, names = tuple(np.bincount(runs).tolist()), flat_index(matrix.columns)
-        design = cls(
-            LabelledMatrix(matrix.to_numpy(), None, names, EPS64, runs, lengths), **options
-        )
+        design = cls(condition_matrix(events, tr, volumes, hrf), **options)
+        design.rows.tr = float(tr)
         design.files = [*design.files, *event_files(events), *files_among(hrf)]
         return design
 
@@ -375,7 +370,7 @@ class Design:
             values = real_array(given.values, "design").reshape(self.rows.labels.size, -1)
             if given.columns is not None:
                 values = values[:, given.columns.get_indexer(self.regressors)]
-        matrix = LabelledMatrix(values, None, self.regressors, problem.precision)
+        matrix = LabelledMatrix(values, self.rows.dated(), self.regressors, problem.precision)
         paired = {"nuisance": confounds._replace(rows=None), "sample_weight": weights}
         options |= paired | {"sample_id": False, "runs": None}
         design = Design(lagged(matrix, lags, self.rows.runs), **options)

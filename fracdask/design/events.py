@@ -9,11 +9,11 @@ import pandas as pd
 
 from fracdask.design.covariates import covariate_table
 from fracdask.design.files import Runs, as_runs, files_among
-from fracdask.design.known_runs import note_runs
+from fracdask.design.matrices import LabelledMatrix
 from fracdask.design.responses import response_shapes
 from fracdask.design.stacks import each_run
 from fracdask.errors import InputError, a_few
-from fracdask.files.patterns import is_path
+from fracdask.files.patterns import RunFile, is_path
 from fracdask.files.tables.text import Wanted
 from fracdask.labels.comparison import spelled
 from fracdask.labels.names import folded
@@ -41,6 +41,11 @@ class RunEvents(NamedTuple):
 
     def check_within(self, volumes: int, tr: float) -> None:
         length, last = volumes * tr, self.onsets.max(initial=0)
+        if (longest := self.durations.max()) > length and last < length:
+            raise InputError(
+                f"{self.name} has a duration of {longest:g}, in a run of {length:g} s. If those "
+                "are milliseconds, give them in seconds."
+            )
         if last < length:
             return
         if last > 20 * length and last / 1000 < length:
@@ -81,7 +86,9 @@ def _of_one_run(source: Any, number: int) -> RunEvents:
     name = str(source) if is_path(source) else f"item {number} of the events"
     wanted = Wanted([*NEEDED, "modulation", *SESSION_COLUMNS], ["trial_type", *SESSION_COLUMNS])
     table = covariate_table(
-        source, wanted, f"{name} must be a table with a row for each event."
+        source,
+        wanted,
+        f"{name} must be a table with a row for each event. Leave out a run that has none.",
     ).frame
     if absent := [column for column in NEEDED if column not in table]:
         raise InputError(
@@ -91,13 +98,16 @@ def _of_one_run(source: Any, number: int) -> RunEvents:
     table = table.assign(modulation=table.get("modulation", 1.0))
     numbers = table[["onset", "duration", "modulation"]].apply(pd.to_numeric, errors="coerce")
     values = numbers.to_numpy(float, na_value=np.nan)
-    is_bad = np.column_stack([~np.isfinite(values), table["trial_type"].isna()])
+    is_bad = np.column_stack(
+        [~np.isfinite(values), table["trial_type"].isna() | table["trial_type"].isin(["n/a"])]
+    )
     is_bad[:, 1] |= values[:, 1] < 0
     for row, place in np.argwhere(is_bad)[:1]:
         column = [*numbers, "trial_type"][place]
+        value = table[column].iloc[row]
         raise InputError(
-            f"{name} has {table[column].iloc[row]} as the {column} of row {row} (counting from "
-            "0). Correct it, or remove that event."
+            f"{name} has {'n/a' if pd.isna(value) else value} as the {column} of row {row} "
+            "(counting from 0). Correct it, or remove that event."
         )
     order, in_name = np.argsort(values[:, 0], kind="stable"), SESSION_IN_NAME.findall(name)
     sessions = next((table[column] for column in SESSION_COLUMNS if column in table), None)
@@ -130,8 +140,8 @@ def check_count(runs: Sequence[RunEvents], count: int, what: str) -> None:
         )
 
 
-def condition_matrix(events: Any, tr: Any, volumes: Any, hrf: Any) -> pd.DataFrame:
-    """A column for each trial type, in alphabetical order. It notes its runs."""
+def condition_matrix(events: Any, tr: Any, volumes: Any, hrf: Any) -> LabelledMatrix:
+    """A column for each trial type, in alphabetical order."""
     runs, tr = read_events(events), checked_tr(tr)
     lengths = np.array([volumes] * len(runs) if np.ndim(volumes) == 0 else volumes)
     if lengths.dtype.kind not in "iu" or lengths.ndim != 1 or (lengths < 1).any():
@@ -148,6 +158,9 @@ def condition_matrix(events: Any, tr: Any, volumes: Any, hrf: Any) -> pd.DataFra
         run.check_within(length, tr)
         responses = shapes.to_stimulus(0, run.since_onsets(np.arange(length), tr), run.durations)
         parts.append(responses * run.sizes @ (run.conditions[:, None] == names))
-    matrix = pd.DataFrame(np.vstack(parts), columns=names)
-    note_runs(matrix, np.repeat(np.arange(len(runs)), lengths))
-    return matrix
+    return LabelledMatrix(
+        np.vstack(parts),
+        columns=pd.Index(names, dtype=object),
+        runs=np.repeat(np.arange(len(runs)), lengths),
+        parts=tuple(RunFile(len(part), run.name) for part, run in zip(parts, runs, strict=True)),
+    )

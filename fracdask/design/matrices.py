@@ -15,6 +15,7 @@ from fracdask.design.known_runs import noted_runs
 from fracdask.design.stacks import each_run, names_of, stacked
 from fracdask.design.zarr_file import spilled
 from fracdask.errors import InputError, a_few
+from fracdask.files.patterns import RunFile
 from fracdask.files.tables.columns import (
     descriptive_keys,
     first_non_number,
@@ -34,6 +35,7 @@ from fracdask.labels.keys import (
     id_names,
 )
 from fracdask.labels.names import may_be_id, says_id
+from fracdask.labels.times import date_in_columns
 from fracdask.numerics.arrays import EPS64, Array, precision_of
 
 
@@ -43,14 +45,14 @@ class LabelledMatrix(NamedTuple):
     columns: pd.Index | None = None
     precision: Array | float = EPS64  # of each column, if that may differ from the values' type
     runs: Array | None = None  # of a matrix that `lagged` made
-    lengths: tuple[int, ...] = ()  # see `Table`
+    parts: tuple[RunFile, ...] = ()  # see `Table`
 
     def among(self, rows: Array) -> "LabelledMatrix":
         return self._replace(
             values=self.values[rows],
             rows=self.rows and self.rows.among(rows),
             runs=None if self.runs is None else self.runs[rows],
-            lengths=(),
+            parts=(),
         )
 
     def without(self, keys: Collection[Any]) -> "LabelledMatrix":
@@ -128,12 +130,12 @@ def labelled_matrix(source: Any, what: str, sample_id: SampleId = None) -> Label
     columns = flat_index(numbers.columns)
     rows = Labels(
         len(frame),
-        [*table.keys, *described.values()],
+        [*table.keys, *described.values(), *date_in_columns(frame)],
         DataColumns.of(numbers.set_axis(columns, axis=1), Role.USED if table.picked else Role.DATA),
         doubtful=[key for position, key in described.items() if may_be_covariate(position, key)],
     )
     runs = noted_runs(frame)
-    return LabelledMatrix(_values(numbers), rows, columns, _precision(numbers), runs, table.lengths)
+    return LabelledMatrix(_values(numbers), rows, columns, _precision(numbers), runs, table.parts)
 
 
 def may_be_covariate(position: int, key: Key) -> bool:
@@ -162,6 +164,11 @@ def _check_only_labels(
             continue  # an error later, unless it proves to be the key
         elif key.role is Role.NOTE or (is_mostly_numbers(column) and not may_be_id(key.column)):
             text.append(column)
+    if text and {"onset", "trial_type"} <= set(frame.columns):
+        raise InputError(
+            f"The {what} is a table of events. Use Design.from_events or, in a command, give "
+            "--hrf canonical."
+        )
     if text:
         raise InputError(
             f"The {what} has columns that are not numbers: {a_few(c.name for c in text)} "
@@ -207,7 +214,7 @@ def labelled_vector(source: Any, what: str, are_labels: bool = False) -> Labelle
     if rest.shape[1] == 1 and not numbers.shape[1]:
         own = replace(column_key(rest.columns[0], rest.iloc[:, 0]), role=Role.USED)
         rows = replace(rows, keys=[*rows.keys, own])
-    return LabelledMatrix(rest.to_numpy(), rows, rest.columns, lengths=table.lengths)
+    return LabelledMatrix(rest.to_numpy(), rows, rest.columns, parts=table.parts)
 
 
 def only_column(given: LabelledMatrix, what: str) -> Any:

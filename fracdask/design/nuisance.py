@@ -15,6 +15,7 @@ from fracdask.design.matrices import LabelledMatrix, labelled_matrix
 from fracdask.design.rows import Rows
 from fracdask.design.stacks import each_run, names_of
 from fracdask.errors import InputError
+from fracdask.files.patterns import RunFile
 from fracdask.labels.keys import Labels, joined_keys
 
 # fMRIPrep's differences from the volume before, which a run's first volume does not have.
@@ -30,7 +31,7 @@ def gathered(source: Any, rows: Rows) -> LabelledMatrix:
         firsts = np.unique(rows.runs, return_index=True)[1]
         sources = [_from_zero(table, firsts) for table in sources]
     for table in sources:
-        if rows.evident_runs is None and table.lengths:
+        if rows.evident_runs is None and table.parts:
             rows.evident_runs = table.runs
         if (in_drift := runs_in_drift(table.values, table.columns)) is not None:
             rows.evident_runs = in_drift
@@ -88,7 +89,7 @@ def _run_by_run(tables: Sequence[LabelledMatrix], names: Sequence[str]) -> Label
     return _joined(parts, block_diag(*(part.values for part in parts)))._replace(
         rows=Labels(sum(lengths), keys),
         runs=np.repeat(np.arange(len(parts)), lengths),
-        lengths=tuple(lengths),
+        parts=tuple(map(RunFile, lengths, names)),
     )
 
 

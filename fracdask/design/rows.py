@@ -13,10 +13,12 @@ from fracdask.design.left_out import LEFT_OUT
 from fracdask.design.mapped import some_rows
 from fracdask.design.matrices import LabelledMatrix, labelled_matrix, labelled_vector, only_column
 from fracdask.errors import InputError, a_few
+from fracdask.files.patterns import RunFile, first_other_run
 from fracdask.labels.joins import shared_rows
-from fracdask.labels.keys import Labels, Role, SampleId, id_names
-from fracdask.labels.names import may_be_id, respelled
+from fracdask.labels.keys import Key, Labels, Role, SampleId, id_names
+from fracdask.labels.names import folded, may_be_id, respelled
 from fracdask.labels.rule import POSITION, Pairing, Sides, by_labels, pair, refuse_doubt
+from fracdask.labels.times import dates_of
 from fracdask.numerics.arrays import Array
 from fracdask.options import checked_choice
 
@@ -41,7 +43,8 @@ class Rows:
     key_columns: Sequence[Any] = ()  # the design's columns that have proved to be labels
     runs: Array | None = None  # each sample's run, if the user gave them
     evident_runs: Array | None = None  # as `drift`, `lagged` or a table for each run had them
-    lengths: tuple[str, tuple[int, ...]] | None = None  # an input with a table for each run
+    by_run: Sequence[tuple[str, Sequence[RunFile]]] = ()  # the inputs with a table for each run
+    tr: float | None = None  # of rows that are the volumes of each run from its start
     sheet: pd.DataFrame | None = None  # a formula's table
     allows_gaps: bool = False  # whether a labelled input may have more samples, or fewer
     # By reason. Everything else here is of all rows, whether they are left out or not.
@@ -82,17 +85,38 @@ class Rows:
         companions = [own._replace(labels=own.labels.among(rows)) for own in self.companions]
         return Rows(self.labels.among(rows), companions)
 
-    def check_lengths(self, what: str, lengths: tuple[int, ...]) -> None:
+    def dated(self) -> Labels | None:
+        """Only the rows' dates, if they have any."""
+        dates = dates_of(self.labels)
+        return None if dates is None else Labels(len(dates), [Key("date", dates, Role.LABEL)])
+
+    def check_runs(self, what: str, parts: Sequence[RunFile]) -> None:
         """Files that are paired by position must be the same runs, in one order."""
-        if len(lengths) < 2:
+        if not parts:
             return
-        name, known = self.lengths = self.lengths or (what, lengths)
-        if len(known) == len(lengths) and known != lengths:
-            run = int(np.argmax(np.not_equal(known, lengths)))
-            raise InputError(
-                f"Run {run + 1} has {known[run]:,} samples in {name}, but {lengths[run]:,} in "
-                f"{what}. Give the same runs in the same order."
-            )
+        for name, known in (own for own in self.by_run if len(own[1]) == len(parts)):
+            run = first_other_run([own.name for own in known], [own.name for own in parts])
+            if run is not None:
+                raise InputError(
+                    f"{known[run].name} would go with {parts[run].name}, which by its name is "
+                    "another run. Give the same runs in the same order, or rename the files."
+                )
+            for run, (ours, theirs) in enumerate(zip(known, parts, strict=True)):
+                if ours.samples != theirs.samples:
+                    raise InputError(
+                        f"Run {run + 1} has {ours.samples:,} samples in {name}, but "
+                        f"{theirs.samples:,} in {what}. Give the same runs in the same order."
+                    )
+        self.by_run = [*self.by_run, (what, parts)]
+
+    def knows(self, source: Any) -> bool:
+        """Whether it is anything but a name that neither a file nor the formula's table has."""
+        return (
+            not isinstance(source, str)
+            or bool(set(source) & set(":/*"))
+            or os.path.exists(source)
+            or (self.sheet is not None and folded(source) in map(folded, self.sheet.columns))
+        )
 
     def matrix(self, source: Any, what: str) -> LabelledMatrix:
         """An input with a row for each sample, in the design's order and without its key."""
@@ -146,7 +170,7 @@ class Rows:
         rule = by_labels if _one_is_only_numbered(self.labels, labels) else pair
         pairing = rule(self.labels, labels, sides)
         if pairing.name == POSITION:
-            self.check_lengths(sides.second, given.lengths)
+            self.check_runs(sides.second, given.parts)
         ours, theirs = pairing.key_columns
         if given.columns is not None and labels.sample_id:
             theirs = [name for name in given.columns if str(name) in id_names(labels.sample_id)]
@@ -214,7 +238,7 @@ def rows_of(given: LabelledMatrix, sample_id: SampleId, missing: str = "raise") 
     labels = (given.rows or Labels(_length(given.values))).declared(sample_id, DESIGN)
     allows_gaps = checked_choice(missing, "missing", "raise", "drop") == "drop"
     rows = Rows(labels, evident_runs=given.runs, allows_gaps=allows_gaps)
-    rows.check_lengths(DESIGN, given.lengths)
+    rows.check_runs(DESIGN, given.parts)
     return rows
 
 

@@ -17,6 +17,7 @@ from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.labels.keys import SampleId
 from fracdask.labels.rule import Pairing, refuse_doubt
+from fracdask.labels.times import dates_of, steps_in_time
 from fracdask.numerics.arrays import EPS64, Array, precision_of
 
 FLOATS = {precision_of(name): name for name in ("float16", "float32", "float64")}
@@ -88,14 +89,14 @@ def lagged(
     precisions = np.maximum(given.precision, np.full(values.shape[1], precision))
     dtypes = np.repeat([FLOATS[own] for own in precisions], len(steps))
     shifted = np.zeros((*values.shape, len(steps)), FLOATS[min(precisions, default=EPS64)])
-    runs = given.runs if runs is None and given.lengths else runs
+    runs = given.runs if runs is None and given.parts else runs
     runs = np.zeros(len(values)) if runs is None else runs
+    dates = dates_of(own.labels)
     for rows in rows_of_runs(runs, len(values)).values():
+        times = pd.Index(steps_in_time(dates, rows))
         for position, lag in enumerate(steps):
-            kept = max(len(rows) - abs(lag), 0)
-            early, late = rows[:kept], rows[len(rows) - kept :]
-            to, origin = (late, early) if lag >= 0 else (early, late)
-            shifted[to, :, position] = values[origin]
+            origin = times.get_indexer(times - lag)
+            shifted[rows[origin >= 0], :, position] = values[rows[origin[origin >= 0]]]
     names = range(values.shape[1]) if given.columns is None else given.columns
     columns = [f"{name}_lag{lag}" for name in names for lag in steps]
     frame = pd.DataFrame(shifted.reshape(len(values), -1), own.labels.to_index(), columns)
@@ -133,15 +134,20 @@ def drift(runs: Table, degree: int = 2) -> pd.DataFrame:
     given = labelled_vector(runs, "runs", are_labels=True)
     index = None if given.rows is None else given.rows.to_index()
     groups = rows_of_runs(only_column(given, "runs"))
-    if index is not None and any(np.ptp(rows) >= len(rows) for rows in groups.values()):
+    dates = dates_of(given.rows)
+    if (
+        index is not None
+        and dates is None
+        and any(np.ptp(rows) >= len(rows) for rows in groups.values())
+    ):
         raise InputError(
             "The runs are interleaved, as in a table that was sorted or shuffled, but drift "
             "follows the order of the rows. Put them in the order of time."
         )
     values = np.zeros((sum(map(len, groups.values())), len(groups), degree + 1))
     for position, rows in enumerate(groups.values()):
-        values[rows, position] = np.polynomial.legendre.legvander(
-            np.linspace(-1, 1, len(rows)), degree
-        )
+        times = steps_in_time(dates, rows)
+        places = np.linspace(-1, 1, times.max() + 1)[times]
+        values[rows, position] = np.polynomial.legendre.legvander(places, degree)
     columns = [f"run{run}_drift{power}" for run in groups for power in range(degree + 1)]
     return pd.DataFrame(values.reshape(len(values), -1), index, columns)

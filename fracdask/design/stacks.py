@@ -10,7 +10,7 @@ from fracdask.design.checks import real_array
 from fracdask.design.files import Runs, each_file
 from fracdask.design.known_runs import note_runs
 from fracdask.errors import InputError, a_few
-from fracdask.files.patterns import is_path, warn_of_alphabetical_order
+from fracdask.files.patterns import RunFile, is_path, warn_of_alphabetical_order
 from fracdask.files.tables.frames import Table
 from fracdask.labels.keys import joined_keys
 from fracdask.labels.names import respelled
@@ -45,7 +45,9 @@ def stacked(tables: Sequence[Any], names: Sequence[str], only: Sequence[str] = (
     whole.attrs = {}
     note_runs(whole, np.repeat(np.arange(len(sizes)), sizes))
     keys = joined_keys([table.keys for table in tables], sizes)
-    return Table(whole, keys, all(table.picked for table in tables), tuple(sizes))
+    return Table(
+        whole, keys, all(table.picked for table in tables), tuple(map(RunFile, sizes, names))
+    )
 
 
 def _as_table(table: Any, name: str) -> Table:

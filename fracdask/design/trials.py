@@ -11,11 +11,11 @@ from fracdask.design.responses import Sampled, Stretched, response_shapes
 from fracdask.errors import FracdaskWarning, InputError
 from fracdask.numerics.arrays import Array
 from fracdask.numerics.trials.repeats import Repeats
-from fracdask.numerics.trials.runs import CUTOFF, Run, orthonormal_rows
+from fracdask.numerics.trials.runs import Run, orthonormal_rows
 
 SECONDS_FOR_A_DEGREE = 120  # of the drift
 SAME_MOMENT = 1e-6
-BARELY_SEEN = 0.1  # of a response's peak
+BARELY_SEEN = 0.05  # of a response's peak
 
 
 def repeats_of(runs: Sequence[RunEvents]) -> Repeats:
@@ -56,36 +56,36 @@ def run_of_trials(
             f"{events.name} has two trials at {events.onsets[is_close.argmax()]:g} s, whose "
             "responses cannot be told apart. Keep one row for each trial."
         )
+    since = events.since_onsets(volumes, tr)
+    designs = np.array(
+        [shapes.of_trials(own, since, events.durations) for own in range(len(shapes))]
+    )
+    seen = _seen(events, designs.max(axis=1).min(axis=0))
     degree = int(len(volumes) * tr / SECONDS_FOR_A_DEGREE + 0.5)
     drift = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(volumes)), degree)
-    confounds = orthonormal_rows(np.hstack([drift, nuisance]))
-    if len(events.onsets) + len(confounds) + components >= len(volumes):
+    unseen, designs = designs[len(shapes) // 2][:, ~seen], designs[..., seen]
+    confounds = orthonormal_rows(np.hstack([drift, nuisance, unseen]))
+    if seen.sum() + len(confounds) + components >= len(volumes):
         raise InputError(
             f"{events.name} has {len(events.onsets)} trials, too many for {len(volumes)} volumes "
             f"with {len(confounds)} columns of drift and nuisance and {components} noise "
             "components. Use fewer of any of them."
         )
-    since = events.since_onsets(volumes, tr)
-    designs = np.array(
-        [shapes.of_trials(own, since, events.durations) for own in range(len(shapes))]
-    )
-    _check_seen(events, np.abs(designs).max(axis=1))
     on_off = response_shapes("canonical", tr).of_trials(0, since, events.durations).sum(axis=1)
     designs -= confounds.T @ (confounds @ designs)
-    return Run(first, confounds, designs, on_off - confounds.T @ (confounds @ on_off))
+    return Run(first, confounds, designs, on_off - confounds.T @ (confounds @ on_off), seen)
 
 
-def _check_seen(events: RunEvents, heights: Array) -> None:
-    """`heights` (shape, trial) are those that the responses reach within the run."""
-    if (is_unseen := heights.min(axis=0) <= CUTOFF).any():
-        raise InputError(
-            f"The response to the trial at {events.onsets[is_unseen.argmax()]:g} s of "
-            f"{events.name} lies outside the run's volumes. Remove that trial."
-        )
-    if (is_faint := np.median(heights, axis=0) < BARELY_SEEN).any():
+def _seen(events: RunEvents, heights: Array) -> Array:
+    """The estimate of a response that the run barely holds would swamp all the others."""
+    seen = heights >= BARELY_SEEN
+    if not seen.any():
+        raise InputError(f"The responses to all trials of {events.name} lie outside its run.")
+    if not seen.all():
         warnings.warn(
-            f"The run of {events.name} holds little of the response to its trial at "
-            f"{events.onsets[is_faint.argmax()]:g} s, whose estimate will be mostly noise.",
+            f"The run of {events.name} holds hardly any of the response to its trial at "
+            f"{events.onsets[seen.argmin()]:g} s, whose beta is therefore NaN.",
             FracdaskWarning,
             stacklevel=4,
         )
+    return seen

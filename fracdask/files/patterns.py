@@ -7,9 +7,34 @@ import warnings
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fracdask.errors import FracdaskWarning, NotFoundError
+
+# What a file's name says of its run, as in BIDS.
+ENTITY = re.compile(r"(?<![a-z])(?:(sub|ses|task)-([a-z0-9]+)|(run)[-_]?0*(\d+))", re.IGNORECASE)
+
+
+class RunFile(NamedTuple):
+    samples: int
+    name: str = ""
+
+
+def first_other_run(ours: Sequence[str], theirs: Sequence[str]) -> int | None:
+    """Where two lists of files say that they are different runs. One may count from 0."""
+    both = [[_entities(name) for name in names] for names in (ours, theirs)]
+    starts = [own[0].get("run") for own in both]
+    for own in both[starts.index("0")] if set(starts) == {"0", "1"} else ():
+        own["run"] = str(int(own.get("run", 0)) + 1)
+    pairs = enumerate(zip(*both, strict=True))
+    return next(
+        (k for k, (a, b) in pairs if any(a[key] != b[key] for key in a.keys() & b.keys())), None
+    )
+
+
+def _entities(path: str) -> dict[str, str]:
+    found = ENTITY.findall(os.path.basename(path).partition(":")[0].lower())
+    return {kind or run: label or number for kind, label, run, number in found}
 
 
 def is_path(source: Any) -> bool:

@@ -29,7 +29,8 @@ DATE = re.compile(
 # What a key of the columns year and month, or year, month and day, is joined into.
 JOINED = re.compile(rf"{_YEAR}(?:_\d\d?){{1,2}}")
 # pandas infers the others, and would read Jan-20 as a day.
-FORMATS = ("ISO8601", "%b-%y", "%YM%m", "%Y_%m", "%Y_%m_%d", "%d-%b-%y", "%Y%m%d")
+FORMATS = ("ISO8601", "%b-%y", "%YM%m", "%Y_%m", "%Y_%m_%d", "%d-%b-%y", "%d%b%Y")
+DIGITS = {6: "%Y%m", 8: "%Y%m%d"}
 # How far apart stamps may lie within their months, as the middles and last working days do.
 DAYS_APART = pd.Timedelta(days=3)
 
@@ -57,8 +58,9 @@ def stamps(labels: pd.Index) -> pd.Index | None:
     if is_dates(labels):
         return _from_fields(labels)
     if labels.dtype.kind in "iuf":
-        are_days = not labels.hasnans and 1e7 < labels.min() <= labels.max() < 3e7
-        found = readings(labels.astype(np.int64).astype(str)) if are_days else []
+        low, high = labels.min(skipna=False), labels.max(skipna=False)
+        may_be = 1e7 < low <= high < 3e7 or 1e5 < low <= high < 3e5
+        found = readings(labels.astype(np.int64).astype(str)) if may_be else []
     else:
         found = readings(labels) if may_be_dates(labels) else []
     whole = [dates for dates in found if dates.isna().sum() == labels.isna().sum()]
@@ -89,6 +91,8 @@ def readings(text: pd.Index) -> list[pd.Index]:
             dates = pd.to_datetime(text, errors="coerce", utc=True, **options)
         return dates if is_zoned else dates.tz_localize(None)
 
+    if text.dropna().str.isdigit().all() and len(digits := set(text.dropna().str.len())) == 1:
+        return [parsed(format=DIGITS.get(digits.pop(), "ISO8601"))]
     for format in FORMATS:
         if (dates := parsed(format=format)).notna().any():
             return [dates]
@@ -131,6 +135,15 @@ def by_period(first: pd.Index, second: pd.Index) -> tuple[pd.Index, pd.Index]:
             ours, theirs = (pd.DatetimeIndex(own.astype("M8[s]")) for own in starts)
             return ours, theirs
     return first, second
+
+
+def whole_periods(dates: pd.Index) -> np.ndarray | None:
+    """The number of each month, or of each year, if the dates are such a series."""
+    for unit in sorted(period_of(dates) & {"M", "Y"}, reverse=True):
+        numbers = dates.tz_localize(None).to_numpy(f"M8[{unit}]").astype(np.int64)
+        if len(numbers) > 2 and np.median(np.diff(np.sort(numbers))) == 1:
+            return numbers
+    return None
 
 
 def decimal_years(dates: pd.Index) -> np.ndarray:

@@ -32,6 +32,7 @@ class TTest(Operation):
     precision: float
     drops_gaps: bool
     complete: tuple[Array, ...]  # the `Subsets` of a target without gaps
+    most_df: float
 
     spanning = ("q_value",)
     spanning_from = ("p_value",)
@@ -96,8 +97,9 @@ class TTest(Operation):
         status = np.where(centred.finite, status, Status.non_finite)
         se = np.sqrt(variance) * centred.scale * (status == Status.ok)
         t = np.where(se > 0, ratio(estimate, se, se > 0), np.nan)
-        p_value = 2 * special.stdtr(subsets.df, -np.abs(t))
-        found = (estimate, se, t, subsets.df, p_value, np.full(1, np.nan))
+        df = np.minimum(subsets.df, self.most_df)
+        p_value = 2 * special.stdtr(df, -np.abs(t))
+        found = (estimate, se, t, df, p_value, np.full(1, np.nan))
         for name, values in zip(STATISTICS, found, strict=True):
             out[name][at] = np.where(status <= Status.constant, values, np.nan)
         out["status"][at] = status

@@ -37,7 +37,9 @@ class PermutationTest(Score):
     def tested(
         self, tile: slice, predicted: Array, centred: Centred, out: Outputs, work: Workspace
     ) -> Array:
-        permuter = self.once("permuter", partial(Permuter, self.plan, self.gain))
+        permuter = self.once(
+            "permuter", lambda: Permuter(self.plan, self.gain, self.root_weights**2)
+        )
         basis = self.once(("bases", "float32"), partial(self._bases, "float32"))[1]
         count, usable = len(self.plan.orders), np.flatnonzero(out["status"][tile] == Status.ok)
         p_values = np.full(predicted.shape[:2], np.nan)

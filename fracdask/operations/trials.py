@@ -25,12 +25,14 @@ TILE_VALUES, WIDEST_TILE, CANDIDATE_VALUES = 2**23, 3968, 2**21
 GRAIN = 2.0**-24
 # A mean below this share of the deviation is no base for a percentage.
 NO_MEAN = 1e-6
+FLAT = 1e-12  # of a voxel's squares, in one run
 
 
 @dataclass(frozen=True, eq=False)
 class Trials(Operation):
     runs: tuple[Run, ...]
-    repeats: Repeats
+    repeats: Repeats  # of the trials that are estimated
+    seen: Array  # which of all trials those are
     fractions: Array
     wanted: int  # components, or -1 to choose their number
     rescale: bool
@@ -78,6 +80,10 @@ class Trials(Operation):
         known: Settings = {}
         if SURVEY in self.steps:
             survey = noise.Survey(*(yield {"step": SURVEY}).T)
+            if not survey.deviation.any():
+                raise InputError(
+                    "No voxel is finite in all runs and varies. Check the files and the mask."
+                )
             if self.percent and survey.is_centred:
                 raise InputError(
                     "The voxels' means are near 0, as after demeaning or z-scoring, so a percent "
@@ -101,7 +107,7 @@ class Trials(Operation):
 
     @property
     def variables(self) -> list[Variable]:
-        by_trial = {"target": 1, "trial": len(self.repeats.runs)}
+        by_trial = {"target": 1, "trial": len(self.seen)}
         maps = ("best_fraction", "r2", "reliability", "reliability_before")
         return [
             Variable("beta", by_trial, self.dtype),
@@ -214,12 +220,23 @@ class Trials(Operation):
             betas = rescaled(fitted.betas, fitted.least_squares) if self.rescale else fitted.betas
             plain = self._shrinker(shape, 0)
             before = plain.responses(plain.coordinates(own), work, "before")
-            out["beta"][at] = (betas * (100 / np.abs(found.mean[at]) if self.percent else 1)).T
+            out["beta"][at] = self._presented(betas, found, at).T
             out["best_fraction"][at], out["hrf"][at] = self.fractions[fitted.level], shape
             out["r2"][at] = ratio(fitted.explained, left[some], left[some] > 0).clip(max=1)
             out["disagreement"][:, at] = fitted.disagreement
             out["reliability"][at] = self.repeats.reliability(betas)
             out["reliability_before"][at] = self.repeats.reliability(before)
+
+    def _presented(self, betas: Array, found: Detrended, voxels: Array) -> Array:
+        """For all trials. A run in which a voxel is flat says nothing of its responses there."""
+        squares, whole = (
+            found.squares[:, voxels],
+            np.full((len(self.seen), len(voxels)), np.nan, self.dtype),
+        )
+        is_flat = squares <= FLAT * squares.sum(axis=0)
+        units = np.where(is_flat, np.nan, 100 / np.abs(found.mean[voxels]) if self.percent else 1)
+        whole[self.seen] = betas * units[self.repeats.runs]
+        return whole
 
     @property
     def cost(self) -> Cost:

@@ -22,7 +22,7 @@ from fracdask.output.report_pictures import LEVEL, pictures_of
 from fracdask.result.open import open_result
 
 TOP_TARGETS, MOST_ANNOTATIONS, LONGEST_TEXT = 15, 4, 200
-PILE_UP_SHARE = 0.2
+PILE_UP_SHARE, RELIABLE = 0.2, 0.2
 JOB_ATTRIBUTES = (
     "operation targets samples matched_by formula penalty intercept standardize nuisance missing "
     "folds scoring select per_target permutations block of runs tr hrf noise_components "
@@ -113,16 +113,21 @@ def _lead(result: xr.Dataset, scores: xr.DataArray) -> Iterator[str]:
     if "mse" in result and scores.count():
         is_nested = result.attrs.get("operation") == "nested_cv"
         source = "outer folds that no choice has seen" if is_nested else "the scored samples"
-        yield f"R² on {source}: median {scores.median().item():.3g}, highest {scores.max().item():.3g}."
+        median, highest = scores.median().item(), scores.max().item()
+        yield f"R² on {source}: median {median:.3g}, highest {highest:.3g}."
     for name, control in (("q_value", "false discovery"), ("p_fwer", "family-wise error")):
         if name in result:
-            found, tested = int((result[name] < LEVEL).sum()), int(result[name].count())
-            yield f"{found:,} of {tested:,} tested targets are significant at a {control} rate of {LEVEL:.0%}."
+            counts = f"{int((result[name] < LEVEL).sum()):,} of {int(result[name].count()):,}"
+            yield f"{counts} tested targets are significant at a {control} rate of {LEVEL:.0%}."
 
 
 def _notes(result: xr.Dataset) -> Iterator[str]:
     if "beta" in result:
-        yield "The repeats chose the fractions, so their reliability afterwards is a little optimistic."
+        yield "The repeats chose the fractions, so their reliability is a little optimistic."
+        shapes = result["hrf"].where(result["reliability_before"] > RELIABLE, drop=True)
+        last = result.sizes.get("shape", 1) - 1
+        if last and len(shapes) and max((shapes == 0).mean(), (shapes == last).mean()) > 0.5:
+            yield "Most reliable voxels took the earliest or the latest shape. Check the onsets."
     if "cv_r2" not in result or "mse" in result:
         if "r2" in result and "mse" not in result:
             yield "R² is measured on the fitted samples, so it always rises with the fraction."

@@ -263,7 +263,7 @@ class Execution:
             is_one_graph = self.as_one_graph and isinstance(self.route, Staged)
             first_pass = FirstPass(GraphRunner(self.client) if is_one_graph else runner, progress)
             if self.job.aligned is not None and not self.as_one_graph:
-                self.job.aligned.count_totals(first_pass.run)
+                self.job.aligned.count_totals(first_pass.run, self.job.samples.problem.weights)
             targets = self.route and stack.enter_context(self.route.reader(first_pass, blocks))
             readers, refuse = self._readers(targets), self.job.refuses_non_finite
             executor, operation = (

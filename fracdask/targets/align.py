@@ -16,6 +16,7 @@ from fracdask.design.runs import run_codes
 from fracdask.digests import digest
 from fracdask.errors import InputError, a_few
 from fracdask.files.location import Location
+from fracdask.files.patterns import RunFile
 from fracdask.labels.keys import Key, Labels, Role, SampleId, id_names
 from fracdask.labels.links import NEAR_MATCH, Link, Strength, links_between
 from fracdask.labels.names import own_name, says_id
@@ -32,6 +33,7 @@ from fracdask.targets.partners import TARGETS, TargetRows, find_partners
 from fracdask.targets.repeats import Conditions
 from fracdask.targets.some_samples import some_samples
 from fracdask.targets.source import Axes, Coordinate, Source
+from fracdask.targets.timing import warn_of_other_tr
 
 
 class Aligned(NamedTuple):
@@ -52,6 +54,16 @@ class Aligned(NamedTuple):
         """Whether a block must be whole before its values are known."""
         return self.zscore_runs is not None or self.averaging is not None
 
+    def coordinate(self, name: str, what: str) -> Array:
+        """One of the targets' own along the samples, for each row in use."""
+        keys = {} if self.averaging is not None else {key.column: key for key in self.labels.keys}
+        if name not in keys:
+            raise InputError(
+                f"For {what}, {name!r} is neither a file nor a column of the formula's table, nor "
+                "a coordinate of the targets."
+            )
+        return np.asarray(keys[name].values[self.samples])
+
     def runs_beside(self, rows: Rows) -> Array:
         """The run of each row in use: by the design, or else as far as the targets tell."""
         if rows.known_runs is not None:
@@ -60,10 +72,13 @@ class Aligned(NamedTuple):
             return self.zscore_runs
         return rows.in_use(self.items)
 
-    def count_totals(self, run: Pass) -> None:
+    def count_totals(self, run: Pass, weights: Array) -> None:
         """Make the pass over the targets that counts per million need."""
         for start, member in uncounted(self.columns.source):
             member.count(run)
+            if self.averaging is None:  # a sample of weight 0 counts nowhere
+                is_spare = weights[np.argsort(self.samples)][start:][: len(member.totals)] == 0
+                member.totals[is_spare & (member.totals == 0)] = 1
             if not member.totals.all():
                 sample = np.sort(self.samples)[start + np.argmin(member.totals)]
                 index = self.labels.index
@@ -166,6 +181,8 @@ class Targets:
         targets = targets._with_samples_along(axis, rows.labels)
         own = targets._rows(axis, rows.labels)
         pairing, partners, spare = find_partners(rows, own, join)
+        if rows.tr is not None:
+            warn_of_other_tr(rows.tr, self.source.locations, None)
         if axis == 0 and self.axes.table is not None:
             declared = [n for n in self.axes.table.names if str(n) in id_names(self.sample_id)]
             targets = targets._reopened(hide=[*pairing.key_columns[1], *declared])
@@ -190,6 +207,8 @@ class Targets:
             "transform": self.transform or "none",
             **counted(spare, own.labels),
         }
+        if self.transform == "log_cpm":
+            attrs["counted_targets"] = math.prod(columns.grid)
         if totals := [total for _, axes in targets._items for total in axes.totals]:
             attrs["totals_left_out"] = ", ".join(totals)
         is_by_position = pairing.name == POSITION and own.labels.size == rows.labels.size
@@ -227,15 +246,18 @@ class Targets:
             averaging=conditions.averaging()[rows.in_use(partners)],
         )
 
+    def runs_along(self, axis: int) -> list[RunFile]:
+        members = [member for _, member in self.source.segments()]
+        return [RunFile(own.shape[axis], str(next(iter(own.locations), ""))) for own in members]
+
     def _rows(self, axis: int, design: Labels) -> TargetRows:
         hint = ""
         if self.axes.table is not None and axis == 1:
             hint = " List a table's other columns in `annotations`."
         if design.size in self.shape and design.size != self.shape[axis]:
             hint = " If they lie along another axis, name it with `sample_dim`."
-        lengths = tuple(member.shape[axis] for _, member in self.source.segments())
         labels = self.labels(axis).declared(self.sample_id, TARGETS)
-        return TargetRows(labels, lengths, self.skip, self._sizes, hint)
+        return TargetRows(labels, self.runs_along(axis), self.skip, self._sizes, hint)
 
     def _columns(self, axis: int, samples: Array) -> Columns:
         is_in_order = (np.diff(samples) > 0).all()

@@ -1,5 +1,6 @@
 """Find each of the design's rows in the targets, and leave out those that are not to be used."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from fracdask.design.rows import DESIGN, Rows
 from fracdask.errors import InputError
+from fracdask.files.patterns import RunFile
 from fracdask.labels.joins import shared_rows
 from fracdask.labels.keys import Labels
 from fracdask.labels.rule import NAME_THE_KEY, POSITION, Pairing, Sides, pair, refuse_doubt
@@ -22,10 +24,14 @@ INNER = ' To use only the samples that both have, give join="inner".'
 
 class TargetRows(NamedTuple):
     labels: Labels
-    lengths: tuple[int, ...]  # of the items of a list, or of the whole
+    parts: Sequence[RunFile]  # the items of a list, or the whole
     skip: int
     sizes: str  # for messages
     hint: str
+
+    @property
+    def lengths(self) -> list[int]:
+        return [part.samples for part in self.parts]
 
     @property
     def items(self) -> Array:
@@ -54,7 +60,9 @@ def find_partners(rows: Rows, targets: TargetRows, join: str) -> Partners:
     pairing = _pair(rows.among(ours), targets.labels.among(theirs), targets, join, sides)
     if pairing.name == POSITION:
         lacked = targets.skip * (len(theirs) < targets.labels.size)
-        rows.check_lengths(TARGETS, tuple(length - lacked for length in targets.lengths))
+        rows.check_runs(
+            TARGETS, [RunFile(samples - lacked, name) for samples, name in targets.parts]
+        )
     rows.learn(pairing.key_columns[0])
     samples = np.full(rows.labels.size, -1)
     samples[ours] = theirs if pairing.order is None else theirs[pairing.order]
@@ -79,6 +87,10 @@ def _rows_to_pair(rows: Rows, targets: TargetRows, join: str, sides: Sides) -> t
         shared_rows(rows.labels, targets.labels, sides),
         np.delete(theirs, targets.skipped),
     )
+    if shared is None and rows.tr and targets.skip and len(wanted) == len(ours):
+        raise InputError(
+            "Onsets count from a run's start, so `volumes` must count the skipped ones too."
+        )
     if shared is None:
         return ours, wanted if len(wanted) == len(ours) else theirs
     is_exact = np.isin(rows.kept, shared[0]).all() and np.isin(wanted, shared[1]).all()

@@ -7,7 +7,8 @@ import pandas as pd
 from scipy import sparse
 
 from fracdask.design.rows import Rows
-from fracdask.errors import InputError
+from fracdask.errors import InputError, a_few
+from fracdask.files.patterns import RunFile, counting_order
 from fracdask.labels.forms import flat_index
 from fracdask.labels.keys import Key, Labels, Role
 from fracdask.labels.rule import POSITION
@@ -42,10 +43,16 @@ class Conditions(NamedTuple):
     def partners(self, rows: Rows, join: str) -> Partners:
         """A design without labels has the conditions in sorted order."""
         count = len(self.names)
-        means = TargetRows(self.labels, (count,), 0, f"means of {count} conditions", "")
+        means = TargetRows(self.labels, [RunFile(count)], 0, f"means of {count} conditions", "")
         found = find_partners(rows, means, join)
         is_sorted = (np.diff(pd.unique(self.of_sample)) > 0).all()
         is_clear = is_sorted or self.labels.keys[0].is_count or rows.labels.sample_id is False
+        names = [name for name in self.names if isinstance(name, str)]
+        if found.pairing.name == POSITION and names != sorted(names, key=counting_order):
+            raise InputError(
+                f"The labels of `average` sort as {a_few(names)}, which is not their counting "
+                "order, so the design's rows could be in either. Label them with the conditions."
+            )
         if found.pairing.name == POSITION and not is_clear:
             raise InputError(
                 "The design has no labels, so it is unclear whether its rows are the conditions "

@@ -16,11 +16,23 @@ from fracdask.files.tables.columns import perhaps_annotations
 from fracdask.labels.forms import is_positional
 from fracdask.labels.keys import OPENING_ROWS, Key, Role, holds_whole_numbers, whole_columns
 from fracdask.numerics.arrays import Array
-from fracdask.targets.source import Axes, Box, Coordinate, Source
+from fracdask.targets.source import ArraySource, Axes, Box, Coordinate, Source
 
 TOTAL = re.compile(r"\W*(grand |column )?(totals?|sum)\W*", re.IGNORECASE)
 # Under any other name, a last row is a total only if it is the exact sum of this many.
 FEWEST_SUMMED = 10
+# What HTSeq and STAR count besides the genes.
+UNASSIGNED = (
+    "__no_feature",
+    "__ambiguous",
+    "__too_low_aQual",
+    "__not_aligned",
+    "__alignment_not_unique",
+    "N_unmapped",
+    "N_multimapping",
+    "N_noFeature",
+    "N_ambiguous",
+)
 CELLS_AT_ONCE = 2**22
 LEFTOVER_INDEXES = ("Unnamed: 0", "level_0")
 
@@ -45,6 +57,8 @@ class TargetTable:
             hidden, columns = [], np.arange(len(self.names))
         if not len(columns):
             raise InputError(f"{self.where} has no column of numbers.")
+        summed = _total_column(self._subset(None, columns), self.names[columns])
+        of_columns, columns = self.names[columns[summed]].tolist(), np.delete(columns, summed)
         described = {**self.annotations, **{name: self.column(name) for name in hidden}}
         labels = self._row_labels(described)
         totals = _total_rows(self._subset(None, columns), labels)
@@ -53,7 +67,9 @@ class TargetTable:
 
         coords = {str(name): Coordinate(("row",), c[kept]) for name, c in described.items()}
         coords["row"] = Coordinate(("row",), labels[kept])
-        coords["column"] = Coordinate(("column",), self.names[columns] if hidden else self.names)
+        coords["column"] = Coordinate(
+            ("column",), self.names[columns] if hidden or summed else self.names
+        )
         keys = [replace(key, values=key.values[kept]) for key in self.index_keys]
         bare = not described and all(key.only_counts for key in keys) and is_positional(self.names)
         axes = Axes(
@@ -63,7 +79,7 @@ class TargetTable:
             table=self,
             row_keys=keys,
             row_notes={name: c[kept] for name, c in described.items()},
-            totals=labels[totals].tolist(),
+            totals=[*labels[totals].tolist(), *of_columns],
         )
         return self._subset(rows, columns), axes
 
@@ -148,7 +164,7 @@ class Subset(Source):
 
 
 def _total_rows(numbers: Source, labels: pd.Index) -> list[int]:
-    """The row, if any, that is the sum of all the others."""
+    """The row, if any, that is the sum of all the others, and those of unassigned reads."""
     rows, columns = numbers.shape
     if labels.dtype.kind != "O" or rows < 3:
         return []
@@ -157,7 +173,19 @@ def _total_rows(numbers: Source, labels: pd.Index) -> list[int]:
     candidates = dict.fromkeys(named[:3], 1e-2)
     if rows > FEWEST_SUMMED and columns > 2:
         candidates.setdefault(rows - 1, 1e-6)
-    return next(([r] for r, within in candidates.items() if _is_sum(numbers, r, within)), [])
+    total = next(([r] for r, within in candidates.items() if _is_sum(numbers, r, within)), [])
+    return sorted(
+        {*total, *np.flatnonzero(pd.Series(labels.to_flat_index()).isin(UNASSIGNED)).tolist()}
+    )
+
+
+def _total_column(numbers: Source, names: pd.Index) -> list[int]:
+    """A last column that is called a total and, in the opening rows, is the sum of the others."""
+    rows, columns = numbers.shape
+    if columns < 3 or not TOTAL.fullmatch(str(names[-1])):
+        return []
+    opening = numbers.read((slice(0, min(rows, OPENING_ROWS)), slice(0, columns)), ReadLog())
+    return [columns - 1] * _is_sum(ArraySource(np.asarray(opening).T), columns - 1, 1e-6)
 
 
 def _is_sum(numbers: Source, row: int, tolerance: float) -> bool:

@@ -141,3 +141,9 @@ def test_the_command_needs_its_groups(cli, sheet, values):
             file.write(job + model)
         assert cli("run", "job.yaml")[0] == status
     assert open_result("c.zarr").df[0] == 45
+
+
+def test_a_few_treated_groups_keep_the_level(rng):
+    donor = np.repeat(np.arange(10), 8)
+    noise = rng.normal(size=(10, 10_000))[donor] + rng.normal(size=(80, 10_000))
+    assert (contrast(donor < 2, noise, of=0, groups=donor).p_value < 0.05).mean() < 0.055

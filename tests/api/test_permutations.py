@@ -1,6 +1,7 @@
 """The permutation test of `score`."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from cases import assert_same_values
 from numpy.testing import assert_allclose
@@ -112,3 +113,27 @@ def test_stored_on_a_cluster_and_lazily(rng, client, tmp_path, narrow_blocks):
     for _ in range(2):
         stored = score(*arguments, permutations=50, out=tmp_path / "out", client=client)
         assert_same_values(stored, expected)
+
+
+@pytest.mark.parametrize("are_precisions", [False, True])
+def test_weights_keep_the_level_whatever_they_mean(rng, are_precisions):
+    result, below = model_of(rng, 2000), []
+    for weights in (np.tile([1, 1, 1, 1, 10], 40), np.exp(rng.normal(size=200))):
+        noise = rng.normal(size=(200, 2000)) / (weights[:, None] ** 0.5 if are_precisions else 1)
+        design = Design(rng.normal(size=(200, 20)), sample_weight=weights)
+        below.append((score(result, design, noise, permutations=199).p_value < 0.0501).mean())
+    assert 0.035 < min(below) <= max(below) < 0.065
+
+
+def test_blocks_follow_the_dates(rng):
+    result, months = model_of(rng, 50, 2), pd.date_range("1980", periods=240, freq="MS")
+    design, values = (pd.DataFrame(series(rng, (240, width), 0.8), months) for width in (2, 50))
+    mixed = score(result, design.sample(frac=1, random_state=0), values, permutations=99)
+    assert_same_values(mixed, score(result, design, values, permutations=99), 1e-6)
+
+
+def test_the_fitted_samples_are_not_tested(rng, tmp_path):
+    np.save(tmp_path / "y.npy", rng.normal(size=(40, 3)))
+    study = rng.normal(size=(40, 2)), tmp_path / "y.npy"
+    with pytest.raises(InputError, match="that the model was fitted on"):
+        score(fit_cv(*study), *study, permutations=99)

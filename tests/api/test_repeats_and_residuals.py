@@ -121,3 +121,9 @@ def test_stored_residuals_are_the_targets_of_another_fit(rng, cli):
     )
     left = values - predict(open_result("fit.zarr"), matrix[:, :2]).values
     assert_same_values(fit("b.npy", "left.zarr"), fit(matrix[:, 2:], left))
+
+
+def test_numbered_names_need_a_labelled_design(rng):
+    targets = open_targets(rng.normal(size=(24, 2)), average=[f"img{k}" for k in range(12)] * 2)
+    with pytest.raises(InputError, match="not their counting order"):
+        fit(Design(rng.normal(size=12), sample_id=False), targets)

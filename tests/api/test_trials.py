@@ -121,7 +121,8 @@ def changed(events, **columns):
         (lambda e, r: (changed(e, onset=e[0].onset + 80), r), "past the end of its run"),
         (lambda e, r: (changed(e, onset=e[0].onset * 1000), r), "milliseconds"),
         (lambda e, r: (changed(e, onset=e[0].onset // 20 * 20), r), "two trials at 0 s"),
-        (lambda e, r: (changed(e, onset=np.linspace(4, 178, 16)), r), "outside the run's volumes"),
+        (lambda e, r: (changed(e, duration=500), r), "duration of 500.*milliseconds"),
+        (lambda e, r: (e, [r[0] * np.nan, *r[1:]]), "No voxel is finite"),
         (lambda e, r: (changed(e, duration="n/a"), r), "n/a as the duration of row 0"),
         (lambda e, r: ([own.drop(columns="trial_type") for own in e], r), "lacks the column"),
         (lambda e, r: (e[1:], r), "3 table.* of events, but 4 run"),
@@ -203,5 +204,24 @@ def test_the_command_takes_tr_from_the_files(study, cli):
     assert "but 1.5 s in" in cli("trials", *files, "--out", "c.zarr")[2]
     with pytest.raises(InputError, match="another run"):
         fit_trials([f"run-{k}_events.tsv" for k in (1, 0, 2, 3)], files[1], tr=2)
+    with pytest.warns(FracdaskWarning, match="tr is 2.1 s, but the header"):
+        fit_trials(*files, tr=2.1, denoise=False, hrf="canonical")
+    with pytest.raises(InputError, match="must count the skipped"):
+        fit_cv(
+            Design.from_events(study.events, tr=2, volumes=[88, 98, 93, 88]),
+            open_targets(whole, skip=2),
+        )
     with pytest.raises(InputError, match="Give `tr`"):
         fit_trials(study.events, study.runs)
+
+
+def test_a_trial_at_the_edge_and_a_flat_run_spoil_nothing_else(study):
+    study.runs[1][:, 7] = 0
+    expected = fit_trials(study.events, study.runs, tr=2, denoise=False)
+    assert list(np.isnan(expected.beta[7])) == list(expected.run == 1)
+    study.events[0].loc[16] = 177, 2, 3
+    study.events[0] = study.events[0].astype({"trial_type": int})
+    with pytest.warns(FracdaskWarning, match="trial at 177 s, whose beta is therefore NaN"):
+        found = fit_trials(study.events, study.runs, tr=2, denoise=False)
+    assert found.beta[:, 16].isnull().all()
+    assert np.nanmedian(np.abs(found.beta.drop_isel(trial=16).values - expected.beta.values)) < 0.02

@@ -1,5 +1,7 @@
 """A design and its confounds as a table for each run."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -86,6 +88,9 @@ def test_runs_that_do_not_correspond_are_named(study):
         fit(study.designs, study.targets[::-1])
     with pytest.raises(InputError, match="Run 1 has 20 samples in the design, but 23 in the nuis"):
         Design(study.designs, nuisance=study.confounds[::-1])
+    Path("run2_bold.npy").rename("run3_bold.npy")
+    with pytest.raises(InputError, match="run2_design.csv would go with .*run3_bold.npy"):
+        fit("run*_design.csv", "run*_bold.npy")
     with pytest.raises(InputError, match="nuisance has 46 rows"):
         Design(study.designs, nuisance=study.confounds[:2])
     with pytest.raises(InputError, match="Only one of item 0 and item 1 has the column 'b'"):

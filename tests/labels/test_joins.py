@@ -168,7 +168,7 @@ STAMPS = {
     "period": MONTHS.to_period("M"),
 }
 SPELLINGS = ["%Y-%m-%d", "%Y-%m", "%Y%m", "%Y%m%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%b %Y"]
-SPELLINGS += ["%b-%y", "%d-%b-%Y", "%B %d, %Y", "%m/%Y", "%YM%m", "%Y/%m/%d"]
+SPELLINGS += ["%b-%y", "%d-%b-%Y", "%B %d, %Y", "%m/%Y", "%YM%m", "%Y/%m/%d", "%d%b%Y"]
 
 
 @pytest.mark.parametrize("stamps", STAMPS)
@@ -182,6 +182,7 @@ def test_monthly_series_match_by_month(stamps, tmp_path, rng):
             result = fit(tmp_path / "index.csv", targets, fractions=1, join=join)
             assert_allclose(result.coef.squeeze(), [1, 2], err_msg=spelling)
             assert result.attrs["samples"] == len(targets), spelling
+        assert fit(table, field[7:50], join="inner").attrs["samples"] == 43, spelling
 
 
 def test_a_year_and_a_month_in_two_columns_are_a_date(rng):
@@ -189,6 +190,7 @@ def test_a_year_and_a_month_in_two_columns_are_a_date(rng):
     field = xr.DataArray(table.nino.to_numpy(), {"time": STAMPS["noleap"]})
     for design in (
         Design.from_formula("~ nino", table[::-1].reset_index(drop=True)),
+        Design.from_formula("~ nino", table.assign(MON=MONTHS.strftime("%B"))),
         Design(table[::-1], sample_id=["YR", "MON"]),
     ):
         assert_allclose(fit(design, field[5:], fractions=1, join="inner").coef, 1)
@@ -256,3 +258,20 @@ def test_a_longer_index_has_its_say_in_the_lags(cli, rng):
 def test_opened_targets_say_how_to_leave_samples_out(genes):
     with pytest.raises(InputError, match="`skip`"):
         open_targets(genes)[4:]
+
+
+def test_lags_and_drift_follow_the_dates(rng):
+    index = pd.Series(rng.normal(size=60), MONTHS.strftime("%b %Y"), name="nino")
+    some = index.drop(["Mar 1949", "Jul 1950"]).sort_index()
+    expected = index.where(index.index.isin(some.index)).shift(1).fillna(0)
+    assert_allclose(fracdask.lagged(some, [1]).nino_lag1, expected[some.index])
+    line = pd.Series(np.linspace(-1, 1, 60), index.index)
+    assert_allclose(fracdask.drift(pd.Series(1, some.index), 1).run1_drift1, line[some.index])
+
+
+def test_groups_may_name_a_coordinate_of_the_targets(sheet, genes):
+    field = xr.DataArray(genes, dims=["id", "gene"]).assign_coords(donor=("id", sheet.run))
+    same(
+        fit_cv(sheet[["age"]][::-1], field, groups="donor"),
+        fit_cv(sheet[["age"]], genes, groups=sheet.run),
+    )

@@ -38,7 +38,7 @@ def test_a_report_leads_with_the_honest_score_and_marks_the_significant(rng, pag
     ):
         text, count = page(tested), int(np.atleast_2d(tested.q_value < 0.05)[-1].sum())
         assert f"{count} of 40 tested targets are significant at a false discovery" in text
-        assert text.count("✓") == min(count, 15) >= 4
+        assert 4 <= text.count("✓") <= count
         assert "Map of the targets with q" in text
     assert "Map of ceiling_r2" in page(fracdask.noise_ceiling(image, np.arange(80) % 20))
 

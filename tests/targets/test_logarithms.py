@@ -85,3 +85,20 @@ def test_what_is_no_count_is_named():
         fit(Design(DESIGN, missing="drop"), open_targets(empty, transform="log_cpm"))
     with pytest.raises(InputError, match="transform must be one of"):
         open_targets(Y, transform="log")
+
+
+def test_a_sample_of_weight_0_may_be_empty():
+    weights = np.arange(60) != 9
+    targets = open_targets(Y * weights[:, None], transform="log_cpm")
+    assert_fits(
+        fit(Design(X, sample_weight=weights), targets, fractions=1), X[weights], log_cpm(Y[weights])
+    )
+
+
+def test_totals_are_of_genes_alone():
+    table, design = pd.DataFrame(Y, SAMPLES).add_prefix("g"), pd.DataFrame(X, SAMPLES)
+    for untidy in (table.assign(Total=table.sum(axis=1)), table.assign(__no_feature=Y[:, 0] + 9).T):
+        result = fit(design, open_targets(untidy, transform="log_cpm"), fractions=1)
+        assert_fits(result, X, log_cpm(Y))
+    with pytest.raises(InputError, match="were of 120 targets"):
+        score(result.isel(target=[0, 1]), design, table.iloc[:, :2] + 1)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fracdask.errors import InputError
+from fracdask.files.patterns import RunFile
 from fracdask.labels.forms import is_default_index
 from fracdask.labels.keys import Key, column_key, index_keys
 
@@ -14,7 +15,7 @@ class Table(NamedTuple):
     frame: pd.DataFrame
     keys: list[Key]  # what labels its rows, apart from its own columns
     picked: bool = False  # whether the user chose its columns by name
-    lengths: tuple[int, ...] = ()  # of its parts, if it was given as one for each run
+    parts: tuple[RunFile, ...] = ()  # if it was given as one for each run
 
 
 def is_numeric(dtype: Any) -> bool:

@@ -19,6 +19,7 @@ from fracdask.numerics.factor.problem import Problem
 # A direction is lost with less than this share of its squares left, and so is a contrast with more
 # than this share along such directions.
 LOST = 1e-10
+MOST_VALUES = 2**24
 
 
 def loadings_of(problem: Problem, factors: Factors, weights: Array, offset: float) -> Array | None:
@@ -77,6 +78,18 @@ class LeastSquares:
         df = has_group.sum(axis=1) - 1 if len(self.groups) else present.sum(axis=1) - rank
         weights = inverse @ self.loadings
         return Subsets(inverse, weights, without, has_group, np.column_stack(estimable), df)
+
+    def effective_df(self, complete: Subsets) -> float:
+        """Satterthwaite's, for the jackknife. It is low where a few groups carry the contrast."""
+        samples = self.basis.shape[1]
+        if not 0 < len(self.groups) * samples <= MOST_VALUES:
+            return np.inf
+        weights = complete.without[0] @ self.basis
+        for own, rows in zip(weights, self.groups, strict=True):
+            own[rows] = 0
+        weights -= weights.mean(axis=0)
+        products = weights @ weights.T
+        return float(np.trace(products) ** 2 / np.sum(products**2))
 
     def _products(self, present: Array, rows: Array | slice) -> Array:
         basis = self.basis[:, rows]

@@ -25,18 +25,23 @@ def nuisance_gain(plan: Rearrangements, confounds: Array, predictions: Array) ->
     unit = predictions[:, lengths > 0] / lengths[lengths > 0]
     if not unit.size:
         return 1.0
-    memory = np.clip(np.sum(unit[1:] * unit[:-1]) / unit.shape[1], 0, SMOOTHEST_NOISE)
+    in_time = plan.blocks.ravel()
+    memory = np.sum(unit[in_time[1:]] * unit[in_time[:-1]]) / np.sum(unit[in_time] ** 2)
+    memory = np.clip(memory, 0, SMOOTHEST_NOISE)
     variances = np.zeros(2)
     for order in range(1, min(len(plan.orders), 1 + PROBED_ORDERS)):
         moved = unit[plan.rows(order, len(unit))]
         both = np.array([moved, moved - confounds.T @ (confounds @ moved)])
-        variances += np.sum(lfilter([1], [1, -memory], both, axis=1) ** 2, axis=(1, 2))
+        variances += np.sum(lfilter([1], [1, -memory], both[:, in_time], axis=1) ** 2, axis=(1, 2))
     return float(np.sqrt(variances[0] / variances[1]))
 
 
 class Permuter:
-    def __init__(self, plan: Rearrangements, gain: float) -> None:
-        self.plan, self.gain = plan, np.float32(gain)
+    def __init__(self, plan: Rearrangements, gain: float, weights: Array) -> None:
+        self.plan, self.gain, self.total_weight = plan, gain, weights.sum()
+        self.uneven = np.zeros(len(weights), np.float32)  # each weight less its run's mean
+        for own in np.split(plan.blocks, np.cumsum(plan.counts)[:-1]):
+            self.uneven[own] = weights[own] - weights[own].sum() / max(own.size, 1)
         (blocks, length), pairs = plan.blocks.shape, int(plan.counts @ plan.counts)
         directly = len(plan.orders) * blocks * length
         is_cheaper = pairs * length + 2 * len(plan.orders) * blocks < directly
@@ -55,6 +60,15 @@ class Permuter:
         own = np.flatnonzero(self._partners[0] == self._partners[1])
         return (self.plan.orders + (own - np.arange(len(own)))).astype(np.uint32)
 
+    def _gains(self, predicted: Array, actual: Array) -> Array:
+        """Weights that are not inverse variances leave a target's heavy samples larger, just where
+        the prediction is too. Permuting parts them, which would make the null too narrow."""
+        if not self.uneven.any():
+            return np.full(actual.shape[1], self.gain, np.float32)
+        slope = self.uneven @ actual**2 / (self.uneven @ self.uneven)
+        shared = slope.clip(0, 1 / self.total_weight) * (self.uneven @ predicted**2)
+        return (self.gain * np.sqrt(1 + self.plan.blocks.size * shared.clip(0))).astype(np.float32)
+
     def __call__(self, predicted: Array, actual: Array, work: Workspace) -> tuple[Array, Array]:
         """Of (sample, target) columns of length 1: how many permutations correlate as well as
         the data, and each permutation's highest correlation."""
@@ -65,6 +79,7 @@ class Permuter:
         sides = work("sides", (2, *plan.blocks.shape, LANES), np.float32)
         products = work("products", (self.pairs, LANES), np.float32)
         fixed = np.einsum("nt,nt->t", predicted[plan.fixed], actual[plan.fixed]).astype(np.float32)
+        gains = self._gains(predicted, actual)
         for first in range(0, targets, LANES):
             # The last target fills the spare lanes, which leaves the highest as it is.
             columns = np.minimum(np.arange(first, first + LANES), targets - 1)
@@ -75,7 +90,7 @@ class Permuter:
                 _add_pairs(products, self._picks, sums)
             else:
                 _multiply_in_order(sides[0], sides[1], plan.orders, sums)
-            _compare(sums, fixed[columns], self.gain, reached[first : first + LANES], highest)
+            _compare(sums, fixed[columns], gains[columns], reached[first : first + LANES], highest)
         return reached[:targets], highest[1:].max(axis=1)
 
 
@@ -132,9 +147,9 @@ def _multiply_in_order(first: Array, second: Array, orders: Array, out: Array) -
 
 
 @compiled
-def _compare(sums: Array, fixed: Array, gain: np.float32, reached: Array, highest: Array) -> None:
+def _compare(sums: Array, fixed: Array, gains: Array, reached: Array, highest: Array) -> None:
     for order in range(1, len(sums)):
         for t in range(LANES):
-            permuted = sums[order, t] * gain
+            permuted = sums[order, t] * gains[t]
             reached[t] += permuted >= sums[0, t] - np.float32(TIE)
             highest[order, t] = max(highest[order, t], permuted + fixed[t])

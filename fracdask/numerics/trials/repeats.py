@@ -18,6 +18,10 @@ class Repeats:
     runs: Array
     days: Array
 
+    def among(self, trials: Array) -> "Repeats":
+        labels = self.conditions, self.runs, self.days
+        return Repeats(*(np.unique(own[trials], return_inverse=True)[1] for own in labels))
+
     @cached_property
     def _cells(self) -> Array:
         return np.unique(self.conditions * (self.runs.max() + 1) + self.runs, return_inverse=True)[
@@ -60,8 +64,10 @@ class Repeats:
 
     def reliability(self, betas: Array) -> Array:
         """The correlation over all pairs of repeats in different runs."""
+        if not self.partners.any():
+            return np.full(betas.shape[1], np.nan)
         scores = self._standardised(betas)[0]
-        scores -= self.partners @ scores / max(self.partners.sum(), 1)
+        scores -= self.partners @ scores / self.partners.sum()
         squares = self.partners @ scores**2
         return ratio(np.einsum("it,it->t", scores, self.of_partners(scores)), squares, squares > 0)
 

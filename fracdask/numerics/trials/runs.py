@@ -19,6 +19,7 @@ class Run:
     confounds: Array  # (k, volume): orthonormal rows for the mean, the drift and the nuisance
     designs: Array  # (shape, volume, trial), less the confounds
     on_off: Array  # (volume,): one regressor for all its trials, less the confounds
+    seen: Array  # (event,): which of its events are those trials
 
     @property
     def rows(self) -> slice:
