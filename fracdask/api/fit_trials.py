@@ -23,7 +23,8 @@ from fracdask.design.trials import repeats_of, run_of_trials, trial_labels
 from fracdask.digests import digest
 from fracdask.docstrings import documented
 from fracdask.errors import InputError
-from fracdask.files.patterns import RunFile
+from fracdask.files.patterns import RunFile, refuse_two_orders
+from fracdask.targets.partners import TARGETS
 from fracdask.labels.keys import Labels
 from fracdask.numerics.arrays import precision_of, result_dtype
 from fracdask.numerics.trials.noise import CANDIDATES
@@ -91,10 +92,9 @@ def fit_trials(
     rows, aligned = _aligned(opened)
     volumes = list(rows_of_runs(aligned.items).values())
     check_count(tables, len(volumes), "run(s) of targets")
-    rows.check_runs(
-        "the events",
-        [RunFile(len(own), table.name) for own, table in zip(volumes, tables, strict=True)],
-    )
+    files = [RunFile(len(own), table.name) for own, table in zip(volumes, tables, strict=True)]
+    rows.check_runs("the events", files)
+    refuse_two_orders(files, dict(rows.by_run)[TARGETS])
     seconds = checked_tr(repetition_time(opened.source.locations, targets) if tr is None else tr)
     warn_of_other_tr(seconds, opened.source.locations, targets)
     shapes = response_shapes(hrf, seconds)
@@ -117,8 +117,18 @@ def fit_trials(
         )
     seen = np.concatenate([own.seen for own in runs])
     stored = aligned.columns.source.dtype
-    settings = wanted, bool(rescale), bool(percent), precision_of(stored), result_dtype(stored)
-    operation = Trials(tuple(runs), repeats_of(tables).among(seen), seen, levels, *settings)
+    operation = Trials(
+        runs=tuple(runs),
+        repeats=repeats_of(tables).among(seen),
+        seen=seen,
+        fractions=levels,
+        wanted=wanted,
+        rescale=bool(rescale),
+        percent=bool(percent),
+        precision=precision_of(stored),
+        dtype=result_dtype(stored),
+        shapes_without_noise=isinstance(shapes, Stretched),
+    )
     attrs = {
         "operation": "fit_trials",
         "samples": len(kept),

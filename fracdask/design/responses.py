@@ -33,8 +33,8 @@ def _step_response(rise: float, dip: float) -> tuple[Array, Array]:
 @dataclass(frozen=True)
 class Stretched:
     peaks: Array  # in seconds
-    rises: Array  # the shapes of the first density
-    dips: Array  # the sizes of the second
+    rise: float  # the shape of the first density
+    dip: float  # the size of the second
 
     def __len__(self) -> int:
         return len(self.peaks)
@@ -44,7 +44,7 @@ class Stretched:
         without a duration counts as one second."""
         lasting = np.where(durations > 0, durations, BRIEFEST)
         speed = PEAK / self.peaks[shape]
-        times, area = _step_response(self.rises[shape], self.dips[shape])
+        times, area = _step_response(self.rise, self.dip)
         began, ended = (np.interp(own * speed, times, area) for own in (since, since - lasting))
         return (began - ended) * np.where(durations > 0, 1, 1 / BRIEFEST)
 
@@ -76,8 +76,8 @@ class Sampled:
 
 
 NAMED = {
-    "canonical": Stretched(*np.array([[PEAK], [6], [1 / 6]])),
-    "library": Stretched(*np.linspace([2.9, 6, 0.1], [6.8, 11, 0.05], 20).T),
+    "canonical": Stretched(np.array([PEAK]), rise=6, dip=1 / 6),
+    "library": Stretched(np.linspace(2.9, 6.8, 20), rise=8, dip=0.1),
 }
 
 

@@ -13,7 +13,7 @@ from fracdask.design.left_out import LEFT_OUT
 from fracdask.design.mapped import some_rows
 from fracdask.design.matrices import LabelledMatrix, labelled_matrix, labelled_vector, only_column
 from fracdask.errors import InputError, a_few
-from fracdask.files.patterns import RunFile, first_other_run
+from fracdask.files.patterns import RunFile, first_other_run, refuse_two_orders
 from fracdask.labels.joins import shared_rows
 from fracdask.labels.keys import Key, Labels, Role, SampleId, id_names
 from fracdask.labels.names import folded, may_be_id, respelled
@@ -109,6 +109,12 @@ class Rows:
                     )
         self.by_run = [*self.by_run, (what, parts)]
 
+    def check_order(self, parts: Sequence[RunFile], other: Labels) -> None:
+        """Of files whose samples go with the design's by position."""
+        if self.labels.sample_id is not False and other.sample_id is not False:
+            remedy = " To keep this order, give sample_id=False."
+            refuse_two_orders(dict(self.by_run).get(DESIGN, ()), parts, remedy)
+
     def knows(self, source: Any) -> bool:
         """Whether it is anything but a name that neither a file nor the formula's table has."""
         return (
@@ -171,6 +177,8 @@ class Rows:
         pairing = rule(self.labels, labels, sides)
         if pairing.name == POSITION:
             self.check_runs(sides.second, given.parts)
+            if given.parts:
+                self.check_order(given.parts, labels)
         ours, theirs = pairing.key_columns
         if given.columns is not None and labels.sample_id:
             theirs = [name for name in given.columns if str(name) in id_names(labels.sample_id)]

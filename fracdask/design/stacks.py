@@ -10,7 +10,7 @@ from fracdask.design.checks import real_array
 from fracdask.design.files import Runs, each_file
 from fracdask.design.known_runs import note_runs
 from fracdask.errors import InputError, a_few
-from fracdask.files.patterns import RunFile, is_path, warn_of_alphabetical_order
+from fracdask.files.patterns import RunFile, is_path
 from fracdask.files.tables.frames import Table
 from fracdask.labels.keys import joined_keys
 from fracdask.labels.names import respelled
@@ -19,7 +19,6 @@ from fracdask.labels.names import respelled
 def each_run(source: Any) -> list[Any]:
     if not isinstance(source, Runs):
         return each_file(source)
-    warn_of_alphabetical_order(source)
     return [run for item in source for run in each_run(item)]
 
 

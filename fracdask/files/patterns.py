@@ -3,13 +3,13 @@
 import glob
 import os
 import re
-import warnings
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fracdask.errors import FracdaskWarning, NotFoundError
+from fracdask.errors import InputError, NotFoundError
 
 # What a file's name says of its run, as in BIDS.
 ENTITY = re.compile(r"(?<![a-z])(?:(sub|ses|task)-([a-z0-9]+)|(run)[-_]?0*(\d+))", re.IGNORECASE)
@@ -79,16 +79,22 @@ def file_and_part(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
     return path, None
 
 
-def warn_of_alphabetical_order(items: Sequence[Any]) -> None:
-    """A shell expands a pattern in that order."""
-    paths = [os.fspath(item) for item in items if is_path(item)]
-    if paths == sorted(paths) and paths != sorted(paths, key=counting_order):
-        warnings.warn(
-            "The files are in alphabetical order, in which 10 comes before 2. If the samples are "
-            "in counting order, give a pattern in quotes instead, such as 'run*.nii.gz'.",
-            FracdaskWarning,
-            stacklevel=4,
+def refuse_two_orders(ours: Sequence[RunFile], theirs: Sequence[RunFile], remedy: str = "") -> None:
+    """A shell and `sorted` put run 10 before run 2, which the other side is unlikely to do."""
+    odd = [names for own in (ours, theirs) if _is_alphabetical(names := [run.name for run in own])]
+    if len(odd) == 1:
+        early, late = next(
+            pair for pair in pairwise(odd[0]) if counting_order(pair[0]) > counting_order(pair[1])
         )
+        raise InputError(
+            f"{os.path.basename(early)} comes before {os.path.basename(late)}, as in the alphabet, "
+            "and nothing says that the other input has its samples in that order. For counting "
+            f"order, give a pattern in quotes, such as 'run*.nii.gz'.{remedy}"
+        )
+
+
+def _is_alphabetical(names: list[str]) -> bool:
+    return names == sorted(names) and names != sorted(names, key=counting_order)
 
 
 def counting_order(path: str) -> list[Any]:

@@ -39,6 +39,7 @@ class Trials(Operation):
     percent: bool
     precision: float
     dtype: str
+    shapes_without_noise: bool  # whether the final shapes are chosen without the components
     step: str = SURVEY
     # What the passes have learned so far.
     pool: tuple[float, float] = (np.inf, 0.0)  # the lowest mean, and the highest R²
@@ -173,11 +174,11 @@ class Trials(Operation):
 
     def _by_shape(self, values: Array, levels: int, work: Workspace) -> Iterator[tuple[int, Array]]:
         """A few voxels at a time that have one shape."""
-        library = self.once("library", partial(Library, self.runs, self.dtype))
-        shapes, most = (
-            library.best(values, work),
-            CANDIDATE_VALUES // (levels * len(self.repeats.runs)),
-        )
+        # Shared noise pulls every voxel's shape the same way.
+        count = self._used if self.step == FIT and self.shapes_without_noise else 0
+        library = partial(Library, self.runs, self._components(count), self.dtype)
+        shapes = self.once(("library", count), library).best(values, work)
+        most = CANDIDATE_VALUES // (levels * len(self.repeats.runs))
         for shape in np.unique(shapes).tolist():
             alike = np.flatnonzero(shapes == shape)
             yield from ((shape, alike[span]) for span in spans(len(alike), most))

@@ -40,7 +40,9 @@ def long_frames(array: xr.DataArray, guard: bool) -> Iterator[pd.DataFrame]:
 
 def wide_frames(arrays: Sequence[xr.DataArray], guard: bool) -> Iterator[pd.DataFrame]:
     arrays = [array.transpose("target", ...) for array in arrays]
-    described = ["target", *annotations_of(arrays[0])]
+    targets = arrays[0]["target"].variable
+    others = [name for name in annotations_of(arrays[0]) if not targets.equals(arrays[0][name])]
+    described = ["target", *others]
     names = [column_names(array) for array in arrays]
     header = pd.Index([*described, *(name for own in names for name in own)])
     if not header.is_unique:

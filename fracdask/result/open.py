@@ -99,7 +99,8 @@ def open_result(
     result = presented(with_restored_labels(result))
     # Maps and labels load on first use, and then answer what Dask cannot, such as a median.
     maps = [name for name, array in result.variables.items() if _is_map(array)]
-    plain = opened(chunks=None, drop_variables=[n for n in result.variables if n not in maps])
+    others = [str(name) for name in result.variables if name not in maps]
+    plain = opened(chunks=None, drop_variables=others)
     stored = [
         name for name in maps if name in plain.variables and plain[name].dims == result[name].dims
     ]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fracdask.errors import InputError
-from fracdask.files.patterns import is_path, matches, warn_of_alphabetical_order
+from fracdask.files.patterns import is_path, matches
 from fracdask.targets.source import Axes, Source
 
 
@@ -20,7 +20,6 @@ def is_list(source: Any) -> bool:
 
 def items_of(source: Any) -> list[Any]:
     listed = source if is_list(source) else [source]
-    warn_of_alphabetical_order(listed)
     return [path for item in listed for path in matches(item)]
 
 

@@ -63,6 +63,7 @@ def find_partners(rows: Rows, targets: TargetRows, join: str) -> Partners:
         rows.check_runs(
             TARGETS, [RunFile(samples - lacked, name) for samples, name in targets.parts]
         )
+        rows.check_order(targets.parts, targets.labels)
     rows.learn(pairing.key_columns[0])
     samples = np.full(rows.labels.size, -1)
     samples[ours] = theirs if pairing.order is None else theirs[pairing.order]

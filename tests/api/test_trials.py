@@ -62,6 +62,22 @@ def test_the_components_and_their_number_are_the_literal_ones(rng):
     assert result.attrs["noise_components"] == min(np.flatnonzero(gains >= gains.max() / 1.05)) > 0
 
 
+def test_our_own_shapes_are_chosen_without_the_shared_noise(study):
+    result = fit_trials(study.events, study.runs, tr=2, denoise=3)
+    times = np.arange(0, 60, 2.0)[:, None]
+    rise, dip = (
+        density.cdf(times * 5 / result.hrf_peak.values)
+        - density.cdf((times - 2) * 5 / result.hrf_peak.values)
+        for density in (stats.gamma(8, scale=5 / 7), stats.gamma(16))
+    )
+    ends = np.cumsum([len(run) for run in study.runs])[:-1]
+    components = block_diag(*np.split(result.noise_component.values.T, ends))
+    literal = Literal(study, 2, rise - dip / 10, components)
+    none = result.noise_component.values[:0]
+    expected = [literal.prepared(voxel, none)[0] for voxel in range(12)]
+    assert result.hrf.values[:12].tolist() == expected
+
+
 def test_each_step_brings_the_responses_closer_to_the_truth(study):
     def closeness(**options):
         result = fit_trials(study.events, study.runs, tr=2, **options)

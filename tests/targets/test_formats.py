@@ -223,10 +223,21 @@ def test_a_labelled_mask_is_matched_by_its_dimensions():
         fit(X, open_targets(LABELLED, mask=mask.assign_coords(x=mask.x + 100)))
 
 
-def test_files_in_alphabetical_order_draw_a_warning(tmp_path):
-    paths = sorted(nifti(tmp_path / f"run{i}.nii") for i in (1, 2, 10))
-    with pytest.warns(FracdaskWarning, match="10 comes before 2"):
-        open_targets(paths)
+def test_files_in_alphabetical_order_need_a_design_in_that_order(tmp_path):
+    for run, rows in zip((1, 2, 10), np.array_split(np.arange(len(X)), 3), strict=True):
+        np.save(tmp_path / f"x{run}.npy", X[rows])
+        np.save(tmp_path / f"y{run}.npy", Y[rows])
+    designs, targets = (sorted(tmp_path.glob(f"{name}*.npy")) for name in "xy")
+    stacked = np.vstack([np.load(path) for path in designs])
+
+    for arguments in ((X, targets), (designs, Y), (Design(X, nuisance=targets), Y)):
+        with pytest.raises(FracdaskError, match="10.npy comes before [xy]2.npy"):
+            fit(*arguments)
+    expected = fit(X, Y).coef
+    for arguments in ((X, tmp_path / "y*.npy"), (designs, targets)):
+        np.testing.assert_allclose(fit(*arguments).coef, expected, atol=1e-9)
+    kept = fit(stacked, open_targets(targets, sample_id=False))
+    np.testing.assert_allclose(kept.coef, expected, atol=1e-9)
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):

@@ -22,7 +22,8 @@ RUNS = 4
 def save_study(samples: int, regressors: int, targets: int) -> Any:
     design, values = regression(samples, regressors, targets, "float32")
     runs, rng = np.arange(samples) * RUNS // samples, np.random.default_rng(0)
-    for name, array in {"x": design, "a": design[:, :2], "b": design[:, 2:]}.items():
+    designs = {"x": design, "new": design[::-1], "a": design[:, :2], "b": design[:, 2:]}
+    for name, array in designs.items():
         np.save(name, array)
     gapped = np.where(rng.random(values.shape, "f4") < 0.002, np.nan, values)
     for name, array in {"y": values, "gaps": gapped, "counts": np.exp(values).round()}.items():
@@ -62,8 +63,8 @@ FEATURES = {
     ),
     "predict best.zarr x.npy": partial(fracdask.predict, *FITTED[:2]),
     "score best.zarr x.npy y.zarr": partial(fracdask.score, *FITTED),
-    "score best.zarr x.npy y.zarr --permutations 1000": partial(
-        fracdask.score, *FITTED, permutations=1000
+    "score best.zarr new.npy y.zarr --permutations 1000": partial(
+        fracdask.score, "best.zarr", "new.npy", "y.zarr", permutations=1000
     ),
     "residuals best.zarr x.npy y.zarr": partial(fracdask.residuals, *FITTED),
     "nested x.npy y.zarr": partial(fracdask.nested_cv, *PLAIN),

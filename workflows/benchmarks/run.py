@@ -17,6 +17,7 @@ SUITES = [
     "streaming",
     "layouts",
     "sources",
+    "images",
     "clusters",
     "interfaces",
     "models",

@@ -40,7 +40,7 @@ class Plan(NamedTuple):
 
 USUAL = Plan(8, 220, 440, 4, 1.0, 2.0, 4, 0.0, 1.3, (6, 6))
 # This one was chosen after the library of shapes was fixed.
-OTHER = Plan(10, 190, 360, 3, 1.6, 1.0, 5, 0.3, 1.1, (5, 10))
+OTHER = Plan(9, 210, 324, 3, 1.5, 2.5, 6, 0.25, 1.4, (4.5, 11))
 WHOLE_BRAIN = Plan(12, 226, 750, 3, 4 / 3, 3.0, 4, 0.2, 1.3, (6, 6))
 
 
@@ -173,6 +173,6 @@ def run() -> None:
         print("| GLMsingle is not installed, so its rows are skipped |")
     else:
         haxby()
-        compare(OTHER, 3000, 11, None)
+        compare(OTHER, 4000, 27, None)
         compare(USUAL, 20_000, 0, 20)
     whole_brain()

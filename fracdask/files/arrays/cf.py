@@ -129,4 +129,4 @@ def _read_labels(member: StoredArray, dims: tuple[str, ...]) -> xr.Variable:
 
 
 def decoded_text(values: Array, encoding: str = "utf-8") -> Array:
-    return np.frompyfunc(text_of, 2, 1)(values.astype(object), encoding)
+    return np.asarray(np.frompyfunc(text_of, 2, 1)(values.astype(object), encoding), object)

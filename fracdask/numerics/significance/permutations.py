@@ -119,29 +119,44 @@ def _multiply_pairs(first: Array, second: Array, partners: Array, out: Array) ->
 
 @compiled
 def _add_pairs(products: Array, picks: Array, out: Array) -> None:
-    total = np.zeros(LANES, np.float32)
+    """Four blocks at a time, or each sum would wait for the one before it to be stored."""
+    total, blocks = np.zeros(LANES, np.float32), picks.shape[1]
     for order in range(len(picks)):
+        own = picks[order]
         for t in range(LANES):
             total[t] = 0
-        for block in range(picks.shape[1]):
-            pair = picks[order, block]
+        for k in range(0, blocks - 3, 4):
+            a, b, c, d = own[k], own[k + 1], own[k + 2], own[k + 3]
             for t in range(LANES):
-                total[t] += products[pair, t]
+                total[t] += (products[a, t] + products[b, t]) + (products[c, t] + products[d, t])
+        for k in range(blocks - blocks % 4, blocks):
+            for t in range(LANES):
+                total[t] += products[own[k], t]
         for t in range(LANES):
             out[order, t] = total[t]
 
 
 @compiled
 def _multiply_in_order(first: Array, second: Array, orders: Array, out: Array) -> None:
-    total = np.zeros(LANES, np.float32)
+    total, blocks = np.zeros(LANES, np.float32), orders.shape[1]
     for order in range(len(orders)):
+        own = orders[order].view(np.uint32)
         for t in range(LANES):
             total[t] = 0
         for step in range(first.shape[1]):
-            for block in range(orders.shape[1]):
-                other = np.uint32(orders[order, block])
+            for k in range(0, blocks - 3, 4):
+                a, b, c, d = own[k], own[k + 1], own[k + 2], own[k + 3]
                 for t in range(LANES):
-                    total[t] += first[block, step, t] * second[other, step, t]
+                    total[t] += (
+                        first[k, step, t] * second[a, step, t]
+                        + first[k + 1, step, t] * second[b, step, t]
+                    ) + (
+                        first[k + 2, step, t] * second[c, step, t]
+                        + first[k + 3, step, t] * second[d, step, t]
+                    )
+            for k in range(blocks - blocks % 4, blocks):
+                for t in range(LANES):
+                    total[t] += first[k, step, t] * second[own[k], step, t]
         for t in range(LANES):
             out[order, t] = total[t]
 

@@ -88,13 +88,18 @@ class Library:
     """Finds each voxel's shape."""
 
     runs: tuple[Run, ...]
+    removed: Array  # (k, volume), orthonormal within each run
     dtype: str
 
     @cached_property
     def _bases(self) -> list[Array]:
         """For each run, (shape, trial, volume) of orthonormal rows."""
-        bases = (np.linalg.qr(run.designs)[0].swapaxes(1, 2) for run in self.runs)
-        return [np.ascontiguousarray(own, self.dtype) for own in bases]
+        bases = []
+        for run in self.runs:
+            removed = self.removed[:, run.rows]
+            columns = np.linalg.qr(run.designs - removed.T @ (removed @ run.designs))[0]
+            bases.append(np.ascontiguousarray(columns.swapaxes(1, 2), self.dtype))
+        return bases
 
     def best(self, values: Array, work: Workspace) -> Array:
         shapes = len(self.runs[0].designs)
