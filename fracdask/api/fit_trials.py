@@ -24,7 +24,6 @@ from fracdask.digests import digest
 from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.files.patterns import RunFile, refuse_two_orders
-from fracdask.targets.partners import TARGETS
 from fracdask.labels.keys import Labels
 from fracdask.numerics.arrays import precision_of, result_dtype
 from fracdask.numerics.trials.noise import CANDIDATES
@@ -35,6 +34,7 @@ from fracdask.run.execution import run_job
 from fracdask.run.job import Job, Samples, without_clashes
 from fracdask.targets.align import Aligned, Targets
 from fracdask.targets.open import TargetsLike, open_targets
+from fracdask.targets.partners import TARGETS
 from fracdask.targets.source import Coordinate
 from fracdask.targets.timing import repetition_time, warn_of_other_tr
 

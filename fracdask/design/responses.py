@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from scipy.interpolate import PchipInterpolator
 
 from fracdask.design.checks import checked_matrix
 from fracdask.design.matrices import labelled_matrix
@@ -67,6 +66,8 @@ class Sampled:
         return self.values.shape[1]
 
     def to_stimulus(self, shape: int, since: Array, durations: Array) -> Array:
+        from scipy.interpolate import PchipInterpolator  # slow to import
+
         values = np.pad(self.values[:, shape], 1)
         curve = PchipInterpolator(np.arange(-1, len(values) - 1), values, extrapolate=False)
         return np.nan_to_num(curve(since / self.tr))

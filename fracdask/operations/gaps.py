@@ -28,7 +28,8 @@ def with_rare_patterns(targets: Any, affected: Array) -> Array:
     _, which, counts = np.unique(
         patterns_of(targets, affected), return_inverse=True, return_counts=True
     )
-    return affected[counts[which] < SHARED_FROM]
+    order = np.argsort(which, kind="stable")  # a batch solves each of its patterns once
+    return affected[order][counts[which[order]] < SHARED_FROM]
 
 
 def by_pattern(targets: Any, affected: Array) -> Iterator[tuple[Array, Array]]:

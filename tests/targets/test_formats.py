@@ -27,7 +27,6 @@ import fracdask
 from fracdask import (
     Design,
     FracdaskError,
-    FracdaskWarning,
     fit,
     fit_cv,
     open_targets,

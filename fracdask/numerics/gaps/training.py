@@ -65,7 +65,15 @@ class Training:
         self.penalty = Penalty(trained, repeats, sums, null, varies)
 
     def spectra(self, present: Array) -> Spectra:
-        """For targets that have the samples `present` (t, n)."""
+        """For targets that have the samples `present` (t, n). Each pattern is solved once."""
+        bits = np.ascontiguousarray(np.packbits(present[:, self.rows], axis=1))
+        patterns = bits.view(f"V{bits.shape[1]}")[:, 0]
+        _, firsts, which = np.unique(patterns, return_index=True, return_inverse=True)
+        if len(firsts) == len(present):
+            return self._spectra(present)
+        return Spectra._make(field[which] for field in self._spectra(present[firsts]))
+
+    def _spectra(self, present: Array) -> Spectra:
         grams, first = np.empty((len(present), *self.gram.shape)), self.confound_count
         gram_without_gaps(self.gram, self.columns, self.rows, present, grams)
         projector, usual = whitening(grams)

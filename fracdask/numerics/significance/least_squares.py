@@ -15,6 +15,7 @@ from fracdask.numerics.derivatives import Contrast
 from fracdask.numerics.factor.confounds import remove_confounds
 from fracdask.numerics.factor.factors import Factors
 from fracdask.numerics.factor.problem import Problem
+from fracdask.numerics.gaps.stacks import gram_without_gaps, whitening
 
 # A direction is lost with less than this share of its squares left, and so is a contrast with more
 # than this share along such directions.
@@ -64,7 +65,8 @@ class LeastSquares:
 
     def subsets(self, present: Array) -> Subsets:
         """For patterns (·, n) of the samples that count."""
-        products = self._products(present, slice(None))
+        present = np.ascontiguousarray(present)
+        products = self._products(present, np.arange(present.shape[1]))
         inverse, rank, is_estimable = self._inverted(products)
         without = np.zeros((len(present), len(self.groups), len(self.basis)))
         has_group, estimable = np.zeros(without.shape[:2], bool), [is_estimable]
@@ -91,12 +93,21 @@ class LeastSquares:
         products = weights @ weights.T
         return float(np.trace(products) ** 2 / np.sum(products**2))
 
-    def _products(self, present: Array, rows: Array | slice) -> Array:
-        basis = self.basis[:, rows]
-        masked = (basis * present[:, None, rows]).reshape(-1, basis.shape[1])
-        return (masked @ basis.T).reshape(len(present), len(basis), len(basis))
+    def _products(self, present: Array, rows: Array) -> Array:
+        columns, size = np.ascontiguousarray(self.basis[:, rows].T), len(self.basis)
+        products = np.empty((len(present), size, size))
+        gram_without_gaps(columns.T @ columns, columns, rows, present, products)
+        return products
 
     def _inverted(self, products: Array) -> tuple[Array, Array, Array]:
+        """Also their ranks, and whether they determine the contrast."""
+        roots, is_whole = whitening(products)
+        found = roots.mT @ roots, np.full(len(roots), len(self.basis)), is_whole.copy()
+        for own, weak in zip(found, self._pseudo_inverted(products[~is_whole]), strict=True):
+            own[~is_whole] = weak
+        return found
+
+    def _pseudo_inverted(self, products: Array) -> tuple[Array, Array, Array]:
         values, vectors = np.linalg.eigh(products)
         is_kept = values > LOST
         lost = np.sum((self.loadings @ vectors) ** 2 * ~is_kept, axis=1)
