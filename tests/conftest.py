@@ -9,6 +9,9 @@ import fracdask
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
+# Idle BLAS threads would spin on the core that another test process needs.
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
+
 # Cloud clients in the tests may know only dummy keys and a loopback endpoint.
 for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
     del os.environ[name]

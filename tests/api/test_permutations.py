@@ -88,7 +88,7 @@ def test_targets_without_a_result_do_not_count(rng):
     matrix, values = rng.normal(size=(50, 2)), rng.normal(size=(50, 5))
     values[:, 0], values[:, 1] = 3, matrix[:, 0]
     found = score(fit_cv(matrix, values), matrix, values * [1, 1, -1, -1, -1], permutations=99)
-    assert found[["p_value", "q_value", "p_fwer"]].isel(target=0).to_array().isnull().all()
+    assert found[["p_value", "q_value", "p_fwer"]].isel(target=0).to_dataarray().isnull().all()
     assert [found.p_value.values[1], found.q_value.values[1]] == pytest.approx([0.01, 0.04])
 
 

@@ -34,9 +34,10 @@ def _driver(name, targets, out, started):
 
 
 @pytest.mark.usefixtures("narrow_blocks")
+@pytest.mark.slow
 def test_kill_9_of_the_driver_at_20_random_moments(tmp_path):
     context, moments = multiprocessing.get_context("forkserver"), random.Random(0)
-    context.set_forkserver_preload(["fracdask.api.functions", "distributed"])
+    context.set_forkserver_preload(["fracdask.api.fit", "fracdask.api.fit_cv", "distributed"])
     targets, names, unfinished = store(tmp_path / "y", 40), ["fit", "compact", "cv", "shared"], 0
     expected = {name: OPERATIONS[name](targets).compute() for name in names}
     for attempt, name in enumerate(names * 5):
@@ -62,6 +63,7 @@ def test_kill_9_of_the_driver_at_20_random_moments(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("workers", [[], ["--workers", "2"]], ids=["threads", "processes"])
+@pytest.mark.slow
 def test_a_signal_stops_the_command_and_leaves_a_store_that_resumes(tmp_path, number, workers):
     targets, out = store(tmp_path / "y", 100), tmp_path / "out"
     np.save(tmp_path / "x.npy", X)
@@ -85,6 +87,7 @@ def test_a_signal_stops_the_command_and_leaves_a_store_that_resumes(tmp_path, nu
 
 
 @pytest.mark.usefixtures("narrow_blocks")
+@pytest.mark.slow
 def test_workers_arrive_late_die_and_are_all_replaced(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(cluster, "WAITING_NOTICE_SECONDS", 0)
     monkeypatch.setattr(cluster, "BATCH_SECONDS", 0.05)

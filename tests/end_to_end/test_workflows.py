@@ -12,6 +12,8 @@ from servers import Minio
 
 WORKFLOWS = Path(__file__).parents[2] / "workflows"
 
+pytestmark = pytest.mark.slow
+
 
 def run(script, *arguments):
     done = subprocess.run(

@@ -47,6 +47,7 @@ def test_a_plan_fits_its_budget_or_is_refused(seed):
     ],
 )
 @pytest.mark.parametrize("shape", [(300, 50), (60, 200)])
+@pytest.mark.slow
 def test_measured_memory_is_within_the_plan(rng, tmp_path, operation, model, shape):
     matrix, values = rng.normal(size=shape), rng.standard_normal((shape[0], 8000), "float32")
     stored = zarr.create_array(tmp_path / "y", data=values, chunks=(shape[0], 100))

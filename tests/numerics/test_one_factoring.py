@@ -152,6 +152,7 @@ def test_the_cost_model(monkeypatch):
 
 
 @pytest.mark.parametrize(("columns", "condition"), [(1150, 1e2), (1400, 1e5), (4000, 3e3)])
+@pytest.mark.slow
 def test_float32_holds_at_a_real_size(rng, monkeypatch, columns, condition):
     """The oracle would take minutes, so float64 and each fold's own factoring stand in for it."""
     design = Design(conditioned(rng, 1100, columns, condition))

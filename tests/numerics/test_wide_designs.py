@@ -162,6 +162,7 @@ print(peak() - before)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize("order", "CF")
+@pytest.mark.slow
 def test_a_mapped_design_never_fills_the_memory(rng, tmp_path, order):
     np.save(tmp_path / "x.npy", rng.random((250, 500_000), "float32").copy(order))
     grown = int(subprocess.check_output([sys.executable, "-c", PEAK], cwd=tmp_path))

@@ -25,6 +25,7 @@ def peak_memory(call):
 
 
 @pytest.mark.parametrize(("regressors", "route"), [(3, "summed"), (150, "staged")])
+@pytest.mark.slow
 def test_a_store_chunked_by_sample_is_read_once_within_the_budget(
     rng, tmp_path, monkeypatch, regressors, route
 ):

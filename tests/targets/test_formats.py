@@ -108,6 +108,7 @@ def test_a_file_rewritten_in_place_is_noticed_after_a_first_pass(tmp_path, route
 
 
 @pytest.mark.parametrize("route", ["staged"], indirect=True)
+@pytest.mark.slow
 def test_files_on_s3_are_staged_in_the_bucket(tmp_path, need, route, client):
     need(shutil.which("minio"), "the S3 tests need MinIO")
     with Minio(tmp_path / "s3") as s3:
@@ -229,9 +230,11 @@ def test_files_in_alphabetical_order_need_a_design_in_that_order(tmp_path):
     designs, targets = (sorted(tmp_path.glob(f"{name}*.npy")) for name in "xy")
     stacked = np.vstack([np.load(path) for path in designs])
 
-    for arguments in ((X, targets), (designs, Y), (Design(X, nuisance=targets), Y)):
+    for arguments in ((X, targets), (designs, Y)):
         with pytest.raises(FracdaskError, match="10.npy comes before [xy]2.npy"):
             fit(*arguments)
+    with pytest.raises(FracdaskError, match="y10.npy comes before y2.npy"):
+        Design(X, nuisance=targets)
     expected = fit(X, Y).coef
     for arguments in ((X, tmp_path / "y*.npy"), (designs, targets)):
         np.testing.assert_allclose(fit(*arguments).coef, expected, atol=1e-9)
