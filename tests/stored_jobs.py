@@ -33,7 +33,7 @@ FIELD = xr.DataArray(
     Y.reshape(48, 2, 3), {"time": MONTHS, "lat": [0.0, 5], "lon": [10.0, 15, 20]}
 ).where(lambda field: field < 2)
 EVENTS = {"onset": [2, 12, 22, 32], "duration": [3] * 4, "trial_type": list("abab")}
-FOLDS = {"cv": KFold(4), "fractions": [0.2, 0.6, 1]}
+FOLDS = {"cv": KFold(4), "fractions": [0.2, 0.6, 0.9]}
 
 
 def narrow_bands():

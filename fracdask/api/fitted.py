@@ -18,6 +18,7 @@ from fracdask.engine.array_reader import ArrayReader
 from fracdask.errors import InputError, a_few
 from fracdask.files.location import Location
 from fracdask.labels.forms import flat_index, is_positional
+from fracdask.labels.places import earth_kind, lie_apart
 from fracdask.labels.rule import Sides
 from fracdask.labels.selections import (
     ORDER,
@@ -227,6 +228,14 @@ def match_targets(fitted: xr.DataArray, aligned: Aligned, what: str) -> Columns:
     sides, columns = Sides(what, "the new data", "target"), aligned.columns
     refuse_reordered(wanted, fitted.attrs, given, sides)
     order = find_selection(wanted, given, sides, fitted.attrs.get(NUMBERED), spare_ok=True)
+    for name, own in aligned.coords.items():
+        if wanted.dtype.kind in "iu" and name in fitted.coords and earth_kind(name, {}):
+            places = own.values if order is None else own.values[order]
+            if lie_apart(name, {}, fitted[name].to_numpy(), places):
+                raise InputError(
+                    f"The new data has other values, or another order, of {name!r} than {what}. "
+                    "Bring them onto one grid."
+                )
     if order is None:
         return columns
     return replace(columns, cells=order if columns.cells is None else columns.cells[order])

@@ -98,9 +98,13 @@ def _check_same_grid(*attrs: Mapping[str, Any]) -> None:
     if not (fitted and given):
         return
     if fitted["geometry"] or min(len(fitted["dims"]), len(given["dims"])) > 1:
-        same = all(fitted[key] == given[key] for key in ("shape", "labels"))
-        if not same or not same_geometry(fitted["geometry"], given["geometry"]):
+        if not all(fitted[key] == given[key] for key in ("shape", "labels")):
             raise InputError(
                 f"The new data's grid {given['shape']} is not the result's {fitted['shape']}, in "
-                "shape, labels or affine. Bring them onto one grid."
+                "shape or in labels. Bring them onto one grid."
+            )
+        if not same_geometry(fitted["geometry"], given["geometry"]):
+            raise InputError(
+                "The new data's grid has another affine or surface than the result's, or is of the "
+                "other hemisphere. Give data of the same one, on the same grid."
             )

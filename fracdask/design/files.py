@@ -12,7 +12,8 @@ from fracdask.files import npy
 from fracdask.files.arrays.npz import Npz
 from fracdask.files.bundles import located
 from fracdask.files.kinds import Kind, kind_of
-from fracdask.files.patterns import file_and_part, is_path, matches, picks_in, starred
+from fracdask.files.location import Location
+from fracdask.files.patterns import each_file, file_and_part, is_path, picks_in, starred
 from fracdask.files.tables import excel, matlab, parquet
 from fracdask.files.tables.frames import Table, stored_index_keys
 from fracdask.files.tables.text import Wanted, read_text, reading
@@ -38,14 +39,6 @@ def as_runs(source: Any) -> Any:
     return Runs(map(as_runs, source)) if has_tables else source
 
 
-def each_file(source: Any) -> list[Any]:
-    """The files of a pattern, each with the columns that it picks. Anything else is itself."""
-    if not is_path(source):
-        return [source]
-    path, part = file_and_part(source)
-    return [found if part is None else f"{found}:{part}" for found in matches(path)]
-
-
 def files_among(*sources: Any) -> list[str]:
     """The local files that these inputs name. A list of labels, or a column's name, names none."""
     found = []
@@ -63,6 +56,11 @@ def read_file(source: str | os.PathLike[str], wanted: Wanted | None = None) -> A
 
     "file:a,b" picks columns of a table, or an array of a file. Without `wanted`, a matrix is.
     """
+    if "://" in os.fspath(source):
+        raise InputError(
+            "Only the targets, their mask and results may be at a URL. Download "
+            f"{Location(source)}, or give its values."
+        )
     path, part = file_and_part(source)
     with reading(path):
         path.stat()

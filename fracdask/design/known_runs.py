@@ -1,12 +1,15 @@
 """Recover the runs from the tables that `drift` and `lagged` return."""
 
 import json
+import os
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from fracdask.digests import digest
+from fracdask.files.patterns import RunFile
 from fracdask.labels.forms import is_positional
 from fracdask.numerics.arrays import Array
 
@@ -23,13 +26,14 @@ def runs_in_drift(values: Array, names: pd.Index | None) -> Array | None:
     return marked.argmax(axis=1) if own and (marked.sum(axis=1) == 1).all() else None
 
 
-def note_runs(frame: pd.DataFrame, run_of: Array) -> None:
+def note_runs(frame: pd.DataFrame, run_of: Array, files: Sequence[RunFile] = ()) -> None:
     """As text, since pandas copies, compares and saves a frame's attributes."""
     starts = np.flatnonzero(np.diff(run_of, prepend=-1))
     note = {
         "runs": run_of[starts].tolist(),
         "lengths": np.diff(starts, append=len(run_of)).tolist(),
         "index": _identity(frame.index),
+        "files": [(int(samples), os.path.basename(name)) for samples, name in files],
     }
     frame.attrs[NOTE] = json.dumps(note)
 
@@ -48,6 +52,14 @@ def noted_runs(frame: pd.DataFrame) -> Array | None:
     if is_positional(index) and len(index) not in np.cumsum(note["lengths"]):
         return None
     return run_of[index]
+
+
+def noted_files(frame: pd.DataFrame) -> tuple[RunFile, ...]:
+    """Those that `lagged` read, while the frame has all their rows in order."""
+    note = json.loads(frame.attrs.get(NOTE, "{}"))
+    files = tuple(map(RunFile._make, note.get("files", ())))
+    is_whole = files and sum(file.samples for file in files) == len(frame)
+    return files if is_whole and note["index"] == _identity(frame.index) else ()
 
 
 def _identity(index: pd.Index) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 from fracdask.design.checks import LARGEST_COPY
 from fracdask.design.containers import hdf5_matrix
 from fracdask.design.files import as_runs, read_file
-from fracdask.design.known_runs import noted_runs
+from fracdask.design.known_runs import noted_files, noted_runs
 from fracdask.design.stacks import each_run, names_of, stacked
 from fracdask.design.zarr_file import spilled
 from fracdask.errors import InputError, a_few
@@ -134,8 +134,8 @@ def labelled_matrix(source: Any, what: str, sample_id: SampleId = None) -> Label
         DataColumns.of(numbers.set_axis(columns, axis=1), Role.USED if table.picked else Role.DATA),
         doubtful=[key for position, key in described.items() if may_be_covariate(position, key)],
     )
-    runs = noted_runs(frame)
-    return LabelledMatrix(_values(numbers), rows, columns, _precision(numbers), runs, table.parts)
+    runs, parts = noted_runs(frame), table.parts or noted_files(frame)
+    return LabelledMatrix(_values(numbers), rows, columns, _precision(numbers), runs, parts)
 
 
 def may_be_covariate(position: int, key: Key) -> bool:

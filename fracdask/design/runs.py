@@ -102,7 +102,7 @@ def lagged(
     frame = pd.DataFrame(shifted.reshape(len(values), -1), own.labels.to_index(), columns)
     if len(set(dtypes)) > 1:
         frame = frame.astype(dict(zip(columns, dtypes, strict=True)))
-    note_runs(frame, run_codes(runs, len(frame)))
+    note_runs(frame, run_codes(runs, len(frame)), given.parts)
     return frame
 
 

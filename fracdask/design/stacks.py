@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fracdask.design.checks import real_array
-from fracdask.design.files import Runs, each_file
+from fracdask.design.files import Runs
 from fracdask.design.known_runs import note_runs
 from fracdask.errors import InputError, a_few
-from fracdask.files.patterns import RunFile, is_path
+from fracdask.files.patterns import RunFile, each_file, is_path
 from fracdask.files.tables.frames import Table
 from fracdask.labels.keys import joined_keys
 from fracdask.labels.names import respelled

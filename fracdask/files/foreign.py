@@ -102,6 +102,12 @@ FOREIGN = [
         ".edf .bdf .fif .vhdr",
         "Load it with MNE, and give its array",
     ),
+    Foreign(
+        "a FreeSurfer label",
+        rb"#!ascii label",
+        ".label",
+        "Read its vertices with nibabel.freesurfer.read_label, and give a mask of them",
+    ),
     Foreign("Octave's text format", rb"# Created by Octave", "", "Save it with `save -v7`"),
     Foreign(
         "a brain image",

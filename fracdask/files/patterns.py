@@ -47,8 +47,18 @@ def matches(item: Any) -> list[Any]:
     if "*" not in path or "://" in path or os.path.exists(path):
         return [item]
     if not (found := glob.glob(_only_stars(path))):
-        raise NotFoundError(f"No file matches {path}. Check the pattern.")
+        raise NotFoundError(
+            f"No file matches {path}. Check the pattern, in which only a star is special."
+        )
     return sorted(found, key=counting_order)
+
+
+def each_file(source: Any) -> list[Any]:
+    """The files of a pattern, each with the part that it picks. Anything else is itself."""
+    if not is_path(source) or "://" in os.fspath(source):
+        return [source]
+    path, part = file_and_part(source)
+    return [found if part is None else f"{found}:{part}" for found in matches(path)]
 
 
 def picks_in(part: str) -> list[str]:

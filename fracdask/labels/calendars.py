@@ -33,6 +33,16 @@ FORMATS = ("ISO8601", "%b-%y", "%YM%m", "%Y_%m", "%Y_%m_%d", "%d-%b-%y", "%d%b%Y
 DIGITS = {6: "%Y%m", 8: "%Y%m%d"}
 # How far apart stamps may lie within their months, as the middles and last working days do.
 DAYS_APART = pd.Timedelta(days=3)
+# The attribute of times that lie at the ends of their days, months or years.
+AT_ENDS = "_at_ends"
+
+
+def interval_mark(times: np.ndarray, edges: np.ndarray) -> dict[str, int]:
+    """Some models stamp January's mean with 1 February, and only CF's bounds show it."""
+    if not (is_dates(times) and edges.shape == (*times.shape, 2) and times.ndim == 1):
+        return {}
+    is_long = pd.Timedelta(edges[0, 1] - edges[0, 0]) >= pd.Timedelta(days=1)
+    return {AT_ENDS: 1} if is_long and (times == edges[:, 1]).all() else {}
 
 
 def holds_dates(labels: Any) -> bool:

@@ -70,6 +70,9 @@ def with_restored_labels(result: xr.Dataset) -> xr.Dataset:
         attrs = dict(coordinate.attrs)
         if note := attrs.pop(KIND, None):
             changed[name] = (coordinate.dims, restored(coordinate.to_numpy(), note), attrs)
+        elif coordinate.dtype.kind == "T" and (name == "target" or "target" not in coordinate.dims):
+            # As in memory. Dask cannot index with NumPy's own strings, as `idxmax` does.
+            changed[name] = (coordinate.dims, coordinate.to_numpy().astype(object), attrs)
     return result.assign_coords(changed)
 
 

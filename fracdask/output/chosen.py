@@ -38,22 +38,30 @@ def chosen_arrays(
             )
         arrays = [source[name].rename(str(name)) for name in names]
     every = list(dict.fromkeys(dim for array in arrays for dim in array.dims))
-    if unknown := [dim for dim in selection if dim not in every]:
+    selectable = {*every, *(name for array in arrays for name in _along_one_dim(array))}
+    if unknown := [dim for dim in selection if dim not in selectable]:
         what = " or ".join(str(array.name) for array in arrays)
         raise InputError(f"{what} has no dimension {unknown[0]!r}. It has {a_few(every)}.")
     own_names = [array.name for array in arrays]
     return [selected(a.drop_vars(own_names, errors="ignore"), selection) for a in arrays]
 
 
+def _along_one_dim(array: xr.DataArray) -> list[Any]:
+    return [name for name, own in array.coords.items() if own.ndim == 1]
+
+
 def selected(array: xr.DataArray, selection: Mapping[str, Any]) -> xr.DataArray:
-    for dim, wanted in selection.items():
-        if dim not in array.dims:
+    """By dimensions, or by coordinates such as a trial's condition."""
+    for name, wanted in selection.items():
+        if name not in (*array.dims, *_along_one_dim(array)):
             continue
-        index, labels = array.get_index(dim), np.atleast_1d(wanted)
+        index, labels = array[name].to_index(), np.atleast_1d(wanted)
         found = (index.astype(str) if labels.dtype.kind == "U" else index).get_indexer_for(labels)
         if (found < 0).any() or not len(found):
-            raise InputError(f"{dim} must be among {a_few(index, 25)}, not {a_few(labels)}.")
-        array = array.isel({dim: found})
+            raise InputError(
+                f"{name} must be among {a_few(index.unique(), 25)}, not {a_few(labels)}."
+            )
+        array = array.isel({array[name].dims[0]: found})
     if not array.size:
         raise InputError("The selection is empty, so there is nothing to show or to export.")
     return array

@@ -47,7 +47,9 @@ def drafts_of(files: Sequence[Path]) -> Iterator[list[Draft]]:
 
 def local_file(path: str | os.PathLike[str]) -> Path:
     file = Path(path).expanduser()
-    if "://" in os.fspath(path) or not file.parent.is_dir():
+    if "://" in os.fspath(path):
+        raise InputError(f"Write {file.name} to a local folder, and not to a URL.")
+    if not file.parent.is_dir():
         raise InputError(f"Write to a local folder that exists, which {file.name}'s is not.")
     return file
 

@@ -93,10 +93,10 @@ def export(
         raise InputError(USAGE)
     elif len(set(names)) < len(names):
         raise InputError(f"List each variable once, not as {a_few(names, 12)}.")
-    arrays = chosen_arrays(source, names, selection)
+    arrays, grid = chosen_arrays(source, names, selection), grid_of(source)
     count = sum(array.size // array.sizes["target"] for array in arrays)
     are_trials = any("trial" in array.dims for array in arrays)
-    files, inputs = files_of(path, grid_of(arrays[0]), count, are_trials), sources_of(source)
+    files, inputs = files_of(path, grid, count, are_trials), sources_of(source)
     for file in files:
         check_destination(file, overwrite, inputs)
     with drafts_of(files) as drafts:

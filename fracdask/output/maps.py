@@ -22,7 +22,7 @@ from fracdask.output import chosen
 from fracdask.output.chosen import map_labels, pieces, refuse_text
 from fracdask.output.drafts import Draft
 from fracdask.output.tables import as_text, cells_of, write_text
-from fracdask.result.grid import grid_of, outside_value
+from fracdask.result.grid import cells_of_grid, grid_of, outside_value
 from fracdask.targets.formats.surfaces import STRUCTURE, side_in_name
 from fracdask.targets.formats.volumes import affine_in_millimetres
 
@@ -31,6 +31,7 @@ Grid = Mapping[str, Any]
 
 NIFTI, MGH, GIFTI = (".nii", ".nii.gz"), (".mgh", ".mgz"), (".gii",)
 ENDINGS = (*NIFTI, *MGH, *GIFTI)
+P_VALUES = ("p_value", "q_value", "p_fwer")
 LARGEST_CIFTI_XML = 2**28
 NIFTI1_LONGEST_AXIS = 2**15 - 1
 CIFTI_KINDS = {
@@ -49,7 +50,8 @@ def image_files(file: Path, grid: Grid, maps: int, are_trials: bool) -> list[Pat
             "result and export that."
         )
     endings = _endings(grid)
-    if not name.endswith(endings) or ("cifti" not in geometry and name.endswith("scalar.nii")):
+    says_cifti = name.endswith(("scalar.nii", "tseries.nii"))
+    if not name.endswith(endings) or (says_cifti and "cifti" not in geometry):
         raise InputError(f"A map of these targets needs a name that ends in {', '.join(endings)}.")
     sides = list(geometry.get("hemispheres", [geometry.get("hemisphere")]))
     said = side_in_name(file.name)
@@ -89,6 +91,7 @@ def _of_side(file: Path, side: str) -> Path:
 def write_images(arrays: Arrays, drafts: Sequence[Draft]) -> None:
     """`drafts` are those of `image_files`."""
     refuse_text(arrays)
+    cells_of_grid(arrays[0])
     grid, name = grid_of(arrays[0]), drafts[0].name
     arrays = [array.transpose(..., "target") for array in arrays]
     write = (
@@ -163,13 +166,17 @@ def _narrow_dtype(arrays: Arrays) -> np.dtype:
 
 def _volumes(arrays: Arrays, grid: Grid, dtype: np.dtype) -> Iterator[np.ndarray]:
     for array in arrays:
-        # Viewers expect zeros outside the brain.
-        volume = np.full(grid["shape"], outside_value(array, 0), dtype)
+        volume = np.full(grid["shape"], _outside(array), dtype)
         for _, piece in pieces(array):
             rows = piece.to_numpy().reshape(math.prod(piece.shape[:-1]), piece.shape[-1])
             for values in _converted(rows, dtype, array.name):
                 volume.ravel()[array["target"].to_numpy()] = values
                 yield volume
+
+
+def _outside(array: xr.DataArray) -> float:
+    """Viewers expect zeros outside the brain, but a p-value of 0 would pass any threshold."""
+    return outside_value(array, 1 if array.name in P_VALUES else 0)
 
 
 def _converted(values: np.ndarray, dtype: np.dtype, name: object) -> np.ndarray:
@@ -245,6 +252,6 @@ def _write_cifti(arrays: Arrays, grid: Grid, file: IO[bytes]) -> None:
         cells, rows = np.arange(first, min(first + step, places)), []
         for array in arrays:
             bare = array.reset_coords(drop=True).astype(dtype)
-            piece = bare.reindex(target=cells, fill_value=outside_value(array, 0))
+            piece = bare.reindex(target=cells, fill_value=_outside(array))
             rows.append(piece.to_numpy().reshape(-1, len(cells)))
         file.write(np.concatenate(rows).astype(dtype).tobytes("F"))

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from fracdask.errors import InputError
 from fracdask.extras import require
+from fracdask.labels.places import EARTH, earth_kind
 from fracdask.output.chosen import selected
 from fracdask.result.grid import grid_of, to_grid
 from fracdask.targets.coordinates import coordinate_name
@@ -18,11 +19,6 @@ from fracdask.targets.formats.volumes import affine_in_millimetres
 MOST_SLICES, MOST_PIXELS = 20, 1000
 # The two ends of each axis of the affine's space.
 ENDS = ("LR", "PA", "IS")
-# CF's standard name and unit, and the usual names.
-EARTH = {
-    "longitude": ("e", ("lon", "long", "longitude", "nav_lon", "tlong", "xlong")),
-    "latitude": ("n", ("lat", "latitude", "nav_lat", "tlat", "xlat")),
-}
 
 
 def plain_text(label: Any) -> str:
@@ -103,7 +99,7 @@ def _draw_brain(volume: np.ndarray, geometry: Mapping[str, Any], ax: Any) -> Any
     _tick(ax.xaxis, positions[x], steps[x], margin[0], width, across)
     _tick(ax.yaxis, positions[y], steps[y], 0, height, math.ceil(len(padded) / across))
     ax.set(xlabel=f"{'xyz'[x]} (mm)", ylabel=f"{'xyz'[y]} (mm)")
-    if geometry.get("unoriented") or not any(geometry["codes"]):
+    if not any(geometry["codes"]):
         ax.set_title("The file does not say which side is left", fontsize="small")
     else:
         for side, end in zip(("left", "right"), ENDS[x], strict=True):
@@ -156,16 +152,9 @@ def _earth_names(result: xr.Dataset | xr.DataArray) -> list[str]:
     along = [n for n, c in result.coords.items() if c.dims == ("target",) and c.dtype.kind in "iuf"]
     # An axis without labels only counts its cells, whatever its name.
     counts = set(grid["dims"]) - set(grid["labels"]) if len(grid.get("dims", ())) > 1 else set()
-    found = []
-    for standard, (letter, usual) in EARTH.items():
-        for name in (str(name) for name in along if name not in counts):
-            own = attrs.get(name, {})
-            unit = str(own.get("units")).lower().replace("_", "").replace("degrees", "degree")
-            is_said = own.get("standard_name") == standard or unit.startswith(f"degree{letter}")
-            if is_said or name.lower() in usual:
-                found.append(name)
-                break
-    return found if len(set(found)) == 2 else []
+    names = [str(name) for name in reversed(along) if name not in counts]
+    found = {earth_kind(name, attrs.get(name, {})): name for name in names}
+    return [found[kind] for kind in EARTH] if found.keys() >= EARTH.keys() else []
 
 
 def _draw_earth(array: xr.DataArray, lon: str, lat: str, ax: Any) -> Any:

@@ -14,7 +14,7 @@ from fracdask.docstrings import documented
 from fracdask.errors import InputError
 from fracdask.labels.dates import from_json
 from fracdask.result.sample_axis import with_sample_axis
-from fracdask.targets.coordinates import GRID, coordinate_name, whole_values
+from fracdask.targets.coordinates import AFFINE, GRID, coordinate_name, whole_values
 from fracdask.targets.hemispheres import vertex_coordinates
 
 _IT = "<the array>"  # its name in a Dataset, where no coordinate has it
@@ -26,7 +26,20 @@ def grid_of(array: xr.DataArray | xr.Dataset) -> dict[str, Any]:
     """Empty for the targets of a plain matrix."""
     if not isinstance(array, xr.DataArray | xr.Dataset) or "target" not in array.dims:
         raise InputError("Give a variable of a result that still has its `target` dimension.")
-    return dict(json.loads(array["target"].attrs.get(GRID, "{}")))
+    grid = array["target"].attrs.get(GRID, "{}")
+    if isinstance(array, xr.Dataset) and grid not in ("{}", array.encoding.get(GRID, grid)):
+        raise InputError(
+            "An array that was assigned to this result is from another grid, which has replaced "
+            "the result's own. Fit both on one grid, or export each by itself."
+        )
+    return dict(json.loads(grid))
+
+
+def cells_of_grid(array: xr.DataArray | xr.Dataset) -> pd.Index:
+    cells = array.get_index("target")
+    if not cells.is_unique:
+        raise InputError("Some targets are selected twice, so they have no one place on the grid.")
+    return cells
 
 
 def outside_value(array: xr.DataArray, otherwise: float = np.nan) -> float:
@@ -88,9 +101,7 @@ def _placed(dataset: xr.Dataset, grid: dict[str, Any], given: Any) -> xr.Dataset
 
 
 def _reshaped(dataset: xr.Dataset, grid: dict[str, Any], given: Any) -> xr.Dataset:
-    cells = dataset.get_index("target")
-    if not cells.is_unique:
-        raise InputError("Some targets are selected twice, so they have no one place on the grid.")
+    cells = cells_of_grid(dataset)
     sizes = dict(zip(grid_dims(grid), grid["shape"], strict=True))
     every = pd.RangeIndex(math.prod(grid["shape"]))
 
@@ -112,6 +123,8 @@ def _reshaped(dataset: xr.Dataset, grid: dict[str, Any], given: Any) -> xr.Datas
     for dim, (name, size) in zip(grid["dims"], sizes.items(), strict=True):
         labels = grid["labels"].get(dim)
         coords[name] = np.arange(size) if labels is None else from_json(labels)
+    if "affine" in grid["geometry"] and not grid["geometry"].get("surface") and "x" in coords:
+        coords["x"] = "x", coords["x"], {AFFINE: np.ravel(grid["geometry"]["affine"]).tolist()}
     if "hemispheres" in grid["geometry"]:
         whole = vertex_coordinates(grid["geometry"]["hemispheres"])
         coords |= {name: (own.dims, own.values) for name, own in whole.items()}

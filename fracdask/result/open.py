@@ -19,6 +19,7 @@ from fracdask.result.compact import is_compact, with_banded_coefficients, with_c
 from fracdask.store.blocks import last_stage, receipted
 from fracdask.store.layout import FORMAT_VERSION, ROOT, Manifest, read_json
 from fracdask.store.reader import WholeResultStore
+from fracdask.targets.coordinates import GRID
 
 
 class State(NamedTuple):
@@ -124,6 +125,8 @@ def _is_map(array: xr.Variable) -> bool:
 
 def presented(result: xr.Dataset) -> xr.Dataset:
     """A result as the user gets it, from its variables as they are stored."""
+    if GRID in result["target"].attrs:  # `assign` may replace the attribute
+        result.encoding[GRID] = result["target"].attrs[GRID]
     if "band_weight" in result and "target" not in result["band_weight"].dims:  # of `fit`
         sizes = {"target": result.sizes["target"], "band": result.sizes["band"]}
         result = result.assign(band_weight=result["band_weight"].variable.set_dims(sizes))

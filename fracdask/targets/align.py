@@ -17,6 +17,7 @@ from fracdask.digests import digest
 from fracdask.errors import InputError, a_few
 from fracdask.files.location import Location
 from fracdask.files.patterns import RunFile
+from fracdask.labels.calendars import AT_ENDS
 from fracdask.labels.keys import Key, Labels, Role, SampleId, id_names
 from fracdask.labels.links import NEAR_MATCH, Link, Strength, links_between
 from fracdask.labels.names import own_name, says_id
@@ -180,6 +181,7 @@ class Targets:
         axis = targets._sample_axis(rows.labels, may_differ)
         targets = targets._with_samples_along(axis, rows.labels)
         own = targets._rows(axis, rows.labels)
+        targets._refuse_ends_of_intervals(axis, rows)
         pairing, partners, spare = find_partners(rows, own, join)
         if rows.tr is not None:
             warn_of_other_tr(rows.tr, self.source.locations, None)
@@ -258,6 +260,17 @@ class Targets:
             hint = " If they lie along another axis, name it with `sample_dim`."
         labels = self.labels(axis).declared(self.sample_id, TARGETS)
         return TargetRows(labels, self.runs_along(axis), self.skip, self._sizes, hint)
+
+    def _refuse_ends_of_intervals(self, axis: int, rows: Rows) -> None:
+        dim = self.axes.dims[axis]
+        is_marked = dim in self.axes.coords and AT_ENDS in self.axes.coords[dim].attrs
+        if is_marked and self.sample_id is None and rows.dated() is not None:
+            raise InputError(
+                f"By its bounds, {dim!r} of the targets stamps each interval with the start of the "
+                "next, such as January with 1 February. If the design's dates do so too, open the "
+                f"targets with sample_id={dim!r}. Otherwise label them with the intervals' starts, "
+                f"as in xarray's data.assign_coords({dim}=data.{dim}_bnds[:, 0])."
+            )
 
     def _columns(self, axis: int, samples: Array) -> Columns:
         is_in_order = (np.diff(samples) > 0).all()

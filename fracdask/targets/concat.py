@@ -10,6 +10,7 @@ import pandas as pd
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError
 from fracdask.labels.forms import is_positional
+from fracdask.labels.places import lie_apart
 from fracdask.targets.coordinates import geometry_of
 from fracdask.targets.source import Axes, Box, Coordinate, Source, concatenated
 
@@ -78,6 +79,11 @@ def joined(opened: Sequence[tuple[Source, Axes]], axis: int | None) -> tuple[Sou
             raise _other_grid(f"{name} has axes {own.dims}, not {axes.dims}", names[0])
         if not same_geometry(geometry_of(own), geometry_of(axes)):
             raise _other_grid(f"{name} has another affine or surface", names[0])
+        if own.units and axes.units and own.units.casefold() != axes.units.casefold():
+            raise InputError(
+                f"{name} is in {own.units!r}, and {names[0]} in {axes.units!r}. Convert them to "
+                "one unit, or correct the attribute `units`."
+            )
         for index, (dim, size) in enumerate(zip(axes.dims, first.shape, strict=True)):
             if source.shape[index] != size:
                 differing.setdefault(index, f"{name} has shape {source.shape}, not {first.shape}")
@@ -93,6 +99,9 @@ def joined(opened: Sequence[tuple[Source, Axes]], axis: int | None) -> tuple[Sou
         raise _other_grid(others[0], names[0])
 
     dim = axes.dims[axis]
+    for name, (_, own) in zip(names, opened, strict=True):
+        if label := contradicting(axes, own, dim):
+            raise _other_grid(f"{name} has other values, or another order, of {label!r}", names[0])
     coords = {name: c for name, c in axes.coords.items() if dim not in c.dims}
     each = [_labels(own, dim, source.shape[axis]) for source, own in opened]
     if not all(map(is_positional, each)):
@@ -100,6 +109,28 @@ def joined(opened: Sequence[tuple[Source, Axes]], axis: int | None) -> tuple[Sou
         coords[dim] = Coordinate((dim,), each[0].append(each[1:]), attrs)
     source = JoinedSource([source for source, _ in opened], axis)
     return source, replace(axes, coords=coords, sample_axis=axis)
+
+
+def contradicting(first: Axes, second: Axes, skipped: str | None = None) -> str | None:
+    """A name or place that differs between them, along axes that have no labels of their own."""
+    for name, ours in first.coords.items():
+        theirs = second.coords.get(name)
+        if theirs is None or skipped in ours.dims or set(ours.dims) != set(theirs.dims):
+            continue
+        labels = (first.coords[dim].values for dim in ours.dims if dim in first.coords)
+        if first.table is not None or not all(is_positional(pd.Index(own)) for own in labels):
+            continue
+        values = np.transpose(theirs.values, [theirs.dims.index(dim) for dim in ours.dims])
+        if lie_apart(name, ours.attrs, ours.values, values):
+            return name
+        if names_cells(ours) and not np.array_equal(ours.values, values):
+            return name
+    return None
+
+
+def names_cells(coordinate: Coordinate) -> bool:
+    is_text = coordinate.values.dtype.kind in "OUT" and len(coordinate.dims) == 1
+    return is_text and pd.Index(coordinate.values).is_unique
 
 
 def _other_grid(problem: str, first: str) -> InputError:

@@ -23,6 +23,7 @@ from fracdask.targets.source import Axes, Coordinate
 NUMBERED = "numbered"
 # Its attributes that describe the input's axes. Two fits on one grid agree in the first.
 GRID, SAMPLE_AXIS = "grid", "sample_axis"
+AFFINE = "affine"  # the attribute of `x` in a volume that `to_grid` made
 MOST_KEPT_VALUES, MOST_KEPT_DATES = 2**22, 2**16
 OF_STORAGE = re.compile(
     "_.*|CLASS|NAME|(DIMENSION|REFERENCE)_LIST|scale_factor|add_offset|missing_value|valid_.*"
@@ -98,6 +99,13 @@ def inherited_grid(axes: Axes) -> dict[str, Any]:
 
 def geometry_of(axes: Axes) -> Mapping[str, Any]:
     return axes.geometry or inherited_grid(axes).get("geometry", {})
+
+
+def restored_affine(axes: Axes) -> dict[str, Any]:
+    """Of a volume that `to_grid` made, as a geometry."""
+    attrs = axes.coords["x"].attrs if "x" in axes.coords else {}
+    affine = np.ravel(attrs.get(AFFINE, ()))
+    return {"affine": affine.reshape(4, 4)} if affine.size == 16 else {}
 
 
 def _described(coordinate: Coordinate, name: str, columns: Columns) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from fracdask.engine.protocols import ReadLog
 from fracdask.errors import InputError, a_few
+from fracdask.files.patterns import first_other_run
 from fracdask.numerics.arrays import dense
 from fracdask.targets.columns import Columns
 from fracdask.targets.formats.surfaces import SIDES, side_in_name, without_side
@@ -126,6 +127,9 @@ def side_by_side(sides: Mapping[str, Sequence[Surface]]) -> list[Opened]:
     names = [[without_side(_name(run.source)) for run in runs] for runs in sides.values()]
     if names[0] != names[-1] and sorted(names[0]) == sorted(names[-1]):
         raise InputError("The hemispheres list their runs in different orders. Use one for both.")
+    if (run := first_other_run(names[0], names[-1])) is not None:
+        both = " and ".join(_name(runs[run].source) for runs in sides.values())
+        raise InputError(f"By their names, {both} are different runs. Give both sides the same.")
     return [_run(dict(zip(sides, run, strict=True))) for run in zip(*sides.values(), strict=True)]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fracdask.errors import InputError
-from fracdask.files.patterns import is_path, matches
+from fracdask.files.patterns import each_file, is_path
 from fracdask.targets.source import Axes, Source
 
 
@@ -20,7 +20,11 @@ def is_list(source: Any) -> bool:
 
 def items_of(source: Any) -> list[Any]:
     listed = source if is_list(source) else [source]
-    return [path for item in listed for path in matches(item)]
+    return [path for item in listed for path in (each_file(item) if _has_star(item) else [item])]
+
+
+def _has_star(item: Any) -> bool:
+    return is_path(item) and "*" in os.fspath(item)
 
 
 def refuse_both_of_a_pair(items: Sequence[Any], opened: Sequence[tuple[Source, Axes]]) -> None:

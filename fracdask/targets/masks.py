@@ -14,7 +14,8 @@ from fracdask.labels.keys import Labels
 from fracdask.labels.rule import Sides, pair
 from fracdask.numerics.arrays import Array
 from fracdask.targets.axis_labels import axis_keys
-from fracdask.targets.concat import hemispheres_in, same_geometry
+from fracdask.targets.concat import contradicting, hemispheres_in, names_cells, same_geometry
+from fracdask.targets.coordinates import restored_affine
 from fracdask.targets.formats.registry import open_source
 from fracdask.targets.hemispheres import by_hemisphere, checked_sides, refuse_other_side
 from fracdask.targets.items import items_of
@@ -47,7 +48,8 @@ class Mask(NamedTuple):
             shape = tuple(labels.size for labels in grid.values())
             raise InputError(
                 f"The mask has shape {self.values.shape}, but without their sample axis the "
-                f"targets have {shape}. Give a mask on the targets' own grid."
+                f"targets have {shape}. Give a mask on the targets' own grid, as `to_grid` makes "
+                "of a result's map."
             )
         if not values.any():
             raise InputError("The mask selects no target: all its values are zero.")
@@ -60,7 +62,16 @@ def open_mask(mask: Any, targets: Axes, storage_options: Mapping[str, Any] | Non
         given = checked_sides(mask, "mask").items()
         opened = {side: [open_source(own, None, (), storage_options)] for side, own in given}
     elif len(sides) < 2:
-        return _read(*open_source(mask, None, (), storage_options), targets.geometry)
+        if isinstance(mask, list) and mask and isinstance(mask[0], str):
+            raise InputError("A mask is true or false for each target, as `names.isin(wanted)` is.")
+        source, axes = open_source(mask, None, (), storage_options)
+        has_names = any(map(names_cells, axes.coords.values()))  # which then put it in order
+        if not has_names and (label := contradicting(axes, targets)):
+            raise InputError(
+                f"The mask has other values, or another order, of {label!r} than the targets. Give "
+                "a mask on their own grid."
+            )
+        return _read(source, axes, targets.geometry)
     else:
         each = [open_source(item, None, (), storage_options) for item in items_of(mask)]
         opened = by_hemisphere(each)
@@ -95,7 +106,7 @@ def _of_hemisphere(side: str, source: Source, axes: Axes, geometry: Mapping[str,
 
 
 def _read(source: Source, axes: Axes, geometry: Mapping[str, Any]) -> Mask:
-    if not same_geometry(axes.geometry, geometry):
+    if not same_geometry(axes.geometry or restored_affine(axes), geometry):
         raise InputError(
             "The mask has another affine or surface than the targets, or is of another hemisphere, "
             "so it does not overlay them. Give a mask on their own grid."

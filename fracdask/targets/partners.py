@@ -31,7 +31,9 @@ class TargetRows(NamedTuple):
 
     @property
     def lengths(self) -> list[int]:
-        return [part.samples for part in self.parts]
+        """Of the runs. Files that each hold one sample, as SPM's do, are one run together."""
+        each = [part.samples for part in self.parts]
+        return [len(each)] if max(each) == 1 else each
 
     @property
     def items(self) -> Array:

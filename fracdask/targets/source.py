@@ -36,6 +36,7 @@ class Axes:
     row_keys: Sequence["Key"] = ()
     row_notes: Mapping[Any, Any] = field(default_factory=dict)
     totals: Sequence[str] = ()
+    units: str = ""  # of the values, where the file says
 
     @classmethod
     def plain(cls, ndim: int) -> "Axes":

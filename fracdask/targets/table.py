@@ -58,6 +58,7 @@ class TargetTable:
         if not len(columns):
             raise InputError(f"{self.where} has no column of numbers.")
         summed = _total_column(self._subset(None, columns), self.names[columns])
+        summed = sorted({*summed, *_unassigned(self.names[columns])})
         of_columns, columns = self.names[columns[summed]].tolist(), np.delete(columns, summed)
         described = {**self.annotations, **{name: self.column(name) for name in hidden}}
         labels = self._row_labels(described)
@@ -85,7 +86,8 @@ class TargetTable:
 
     @cached_property
     def suspects(self) -> list[Any]:
-        named = perhaps_annotations(self.names) if self.names.dtype.kind == "O" else ()
+        has_text = self.names.dtype.kind == "O"
+        named = perhaps_annotations([*self.names, *self.annotations]) if has_text else ()
         listed = self.names[self.names.isin(named)].unique() if named else ()
         return [name for name in listed if holds_whole_numbers(self.column(name))]
 
@@ -174,9 +176,13 @@ def _total_rows(numbers: Source, labels: pd.Index) -> list[int]:
     if rows > FEWEST_SUMMED and columns > 2:
         candidates.setdefault(rows - 1, 1e-6)
     total = next(([r] for r, within in candidates.items() if _is_sum(numbers, r, within)), [])
-    return sorted(
-        {*total, *np.flatnonzero(pd.Series(labels.to_flat_index()).isin(UNASSIGNED)).tolist()}
-    )
+    return sorted({*total, *_unassigned(labels)})
+
+
+def _unassigned(labels: pd.Index) -> list[int]:
+    if labels.dtype.kind != "O":
+        return []
+    return list(np.flatnonzero(pd.Series(labels.to_flat_index()).isin(UNASSIGNED)))
 
 
 def _total_column(numbers: Source, names: pd.Index) -> list[int]:

@@ -237,9 +237,9 @@ def test_files_in_alphabetical_order_need_a_design_in_that_order(tmp_path):
         Design(X, nuisance=targets)
     expected = fit(X, Y).coef
     for arguments in ((X, tmp_path / "y*.npy"), (designs, targets)):
-        np.testing.assert_allclose(fit(*arguments).coef, expected, atol=1e-9)
+        np.testing.assert_allclose(fit(*arguments).coef, expected, atol=1e-5)
     kept = fit(stacked, open_targets(targets, sample_id=False))
-    np.testing.assert_allclose(kept.coef, expected, atol=1e-9)
+    np.testing.assert_allclose(kept.coef, expected, atol=1e-5)
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):

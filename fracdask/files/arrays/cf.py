@@ -11,6 +11,7 @@ from fracdask.errors import InputError
 from fracdask.extras import require
 from fracdask.files.arrays.packed import Packing
 from fracdask.files.arrays.stored import StoredArray, StoredGroup, listed_coordinates
+from fracdask.labels.calendars import interval_mark
 from fracdask.labels.forms import text_of
 from fracdask.numerics.arrays import Array
 
@@ -26,6 +27,13 @@ def stored_labels(
             shape, expected = member.shape[: len(along)], tuple(sizes[dim] for dim in along)
             if shape == expected and name not in coords:
                 coords[name] = _read_labels(member, along)
+                edges = group.arrays.get(text_of(member.attrs.get("bounds", "")))
+                if edges is not None and " since " in coords[name].attrs.get("units", ""):
+                    dated = (
+                        _dated(xr.Variable(own.dims, own.values, coords[name].attrs))
+                        for own in (coords[name], _read_labels(edges, unique_dims(edges.dims)))
+                    )
+                    coords[name].attrs |= interval_mark(*(own.values for own in dated))
             elif shape != expected and group is groups[0]:  # above, it is another dimension
                 raise InputError(
                     f"The labels {name!r} have shape {shape}, but the array has {expected} along "
@@ -125,7 +133,9 @@ def _read_labels(member: StoredArray, dims: tuple[str, ...]) -> xr.Variable:
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
         values = Packing.from_attributes(attrs, values.dtype).for_labels(values).decode(values)
     time = {key: text_of(np.ravel(attrs[key])[0]) for key in ("units", "calendar") if key in attrs}
-    return xr.Variable(dims, values, {**attrs, **time})
+    # HDF5's references to other arrays cannot be copied, as xarray copies attributes.
+    own = {key: attrs[key] for key in attrs if key not in ("DIMENSION_LIST", "REFERENCE_LIST")}
+    return xr.Variable(dims, values, own | time)
 
 
 def decoded_text(values: Array, encoding: str = "utf-8") -> Array:

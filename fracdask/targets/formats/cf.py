@@ -1,6 +1,6 @@
 """The axes of an array that has CF's labels, from its file or from xarray."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +10,19 @@ import xarray as xr
 
 from fracdask.files.arrays.cf import decoded_text, stored_labels, unique_dims
 from fracdask.files.arrays.stored import StoredArray, StoredGroup
+from fracdask.labels.forms import text_of
 from fracdask.targets.source import Axes, Coordinate
 
 
 def stored_axes(array: StoredArray, groups: Sequence[StoredGroup]) -> Axes:
     bare = Axes(unique_dims(array.dims)) if any(array.dims) else Axes.plain(len(array.shape))
-    return replace(bare, coords=coordinates_of(stored_labels(array, groups, bare.dims)))
+    coords = coordinates_of(stored_labels(array, groups, bare.dims))
+    return replace(bare, coords=coords, units=units_in(array.attrs))
+
+
+def units_in(attrs: Mapping[str, Any]) -> str:
+    units = attrs.get("units")
+    return text_of(units).strip() if isinstance(units, str | bytes) else ""
 
 
 def coordinates_of(labelled: xr.Dataset | xr.DataArray) -> dict[str, Coordinate]:

@@ -102,7 +102,7 @@ def _geometry(nibabel: Any, image: Any) -> dict[str, Any]:
     affine = image.header.get_best_affine() if image.affine is None else image.affine
     geometry = affine_geometry(affine)
     if isinstance(image, nibabel.AnalyzeImage) and "mat" not in _files(image):
-        geometry["unoriented"] = True  # Analyze does not say which side is left
+        geometry["codes"] = [0, 0]  # Analyze does not say which side is left
     return geometry
 
 

@@ -10,8 +10,9 @@ import xarray as xr
 from fracdask.files.arrays.packed import Packing
 from fracdask.files.location import Location
 from fracdask.files.tables.variables import NOT_DATA, choose_variable
+from fracdask.labels.calendars import interval_mark
 from fracdask.targets.formats.arrays import array_source
-from fracdask.targets.formats.cf import coordinates_of
+from fracdask.targets.formats.cf import coordinates_of, units_in
 from fracdask.targets.source import Axes, Source
 
 # xarray moves these from the attributes to the encoding once it has applied them.
@@ -22,7 +23,7 @@ def open_data_array(array: xr.DataArray) -> tuple[Source, Axes]:
     packing = _packing(array)
     if array.chunks is None and "source" in array.encoding:  # still in its file
         array = array.chunk(array.encoding.get("preferred_chunks") or "auto")
-    axes = Axes(tuple(map(str, array.dims)), coordinates_of(array))
+    axes = Axes(tuple(map(str, array.dims)), coordinates_of(array), units=units_in(array.attrs))
     source = array_source(array.data, packing)
     path = array.encoding.get("source")
     if source.graphs and isinstance(path, str) and os.path.isfile(path):
@@ -71,6 +72,10 @@ def _with_labels(array: xr.DataArray, datasets: Sequence[xr.Dataset]) -> xr.Data
             and (name in dataset.coords or (variable.ndim == 1 and _is_text(variable)))
         }
         array = array.assign_coords(labels)
+        for name, times in list(array.coords.items()):
+            edges = dataset.variables.get(times.attrs.get("bounds", times.encoding.get("bounds")))
+            if edges is not None and (mark := interval_mark(times.values, edges.values)):
+                array = array.assign_coords({name: times.assign_attrs(mark).variable})
     return array
 
 
