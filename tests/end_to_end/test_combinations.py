@@ -154,6 +154,7 @@ def check(case, result, oracle, y, runs):
 
 
 @pytest.mark.parametrize("seed", range(80))
+@pytest.mark.slow
 def test_a_combination(seed, tmp_path):
     rng = np.random.default_rng(seed)
     case = drawn(rng)

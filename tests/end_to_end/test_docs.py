@@ -21,6 +21,13 @@ def name_of(page):
     return str(page.relative_to(ROOT))
 
 
+def with_sorted_indexes(text):
+    """xarray's releases print a Dataset's indexes in different orders."""
+    return re.sub(
+        r"(?m)(^  \* .*\n)+", lambda lines: "".join(sorted(lines[0].splitlines(True))), text
+    )
+
+
 @pytest.fixture
 def bucket(tmp_path, need, monkeypatch):
     need(shutil.which("minio"), "the S3 tests need MinIO")
@@ -47,7 +54,7 @@ def test_examples_run_and_print_what_is_shown(page, cli, request, capsys):
     names = {"__name__": "__main__"}
     for code, shown in examples:
         exec(code, names)
-        printed = capsys.readouterr().out
+        printed = with_sorted_indexes(capsys.readouterr().out)
         assert doctest.OutputChecker().check_output(shown, printed, LOOSELY), printed
     plt.close("all")
 

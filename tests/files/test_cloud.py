@@ -33,6 +33,7 @@ def s3(tmp_path, need):
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])
+@pytest.mark.slow
 def test_s3_to_s3_with_resume_and_overwrite(s3, on_cluster, request, caplog):
     caplog.set_level(logging.DEBUG, "fracdask")
     run = {"out": OUT, "storage_options": s3.options}
@@ -60,6 +61,7 @@ def test_s3_to_s3_with_resume_and_overwrite(s3, on_cluster, request, caplog):
 
 
 @pytest.mark.parametrize("name", ["fit[1]", "fit*", "fit?"])
+@pytest.mark.slow
 def test_a_name_on_s3_is_no_pattern(s3, name):
     assert_replaces_only_itself("s3://lab", name, s3.options)
 

@@ -23,6 +23,7 @@ def sftp(tmp_path):
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])
+@pytest.mark.slow
 def test_from_shards_to_a_result_that_resumes(sftp, tmp_path, on_cluster, request):
     store(tmp_path / "y.zarr", 4, shards=(SAMPLES, 500))
     run = {"out": f"{sftp.url}/out.zarr", "storage_options": sftp.options}

@@ -106,6 +106,7 @@ def test_one_clear_key_always_gives_the_clean_result(tmp_path, seed):
     check(rng, tmp_path, lambda: name)
 
 
+@pytest.mark.slow
 def test_renamed_keys_give_the_clean_result_or_an_error(tmp_path):
     refused = []
     for seed in range(150):

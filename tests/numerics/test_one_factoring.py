@@ -60,7 +60,9 @@ def check(matrix, values, options, splits, scoring=MSE, covered=True):
     check_against_refits(matrix, values, options, splits, scoring)
 
 
-@pytest.mark.parametrize("scoring", [MSE, "r2", "correlation"])
+@pytest.mark.parametrize(
+    "scoring", [MSE, *(pytest.param(own, marks=pytest.mark.slow) for own in ("r2", "correlation"))]
+)
 @pytest.mark.parametrize("names", OPTION_SETS, ids="+".join)
 @pytest.mark.parametrize("kind", KINDS)
 def test_scores_equal_a_refit_of_every_fold(rng, kind, names, scoring):

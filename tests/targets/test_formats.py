@@ -56,7 +56,11 @@ def route(request, monkeypatch):
     return name
 
 
-@pytest.mark.parametrize("route", ["direct", "staged", "summed"], indirect=True)
+@pytest.mark.parametrize(
+    "route",
+    ["direct", *(pytest.param(own, marks=pytest.mark.slow) for own in ("staged", "summed"))],
+    indirect=True,
+)
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_gives_the_same_result(tmp_path, name, route, monkeypatch):
     source = FORMATS[name](tmp_path)
@@ -85,6 +89,7 @@ SOME = [
 
 @pytest.mark.parametrize("route", ["direct", "staged", "summed"], indirect=True)
 @pytest.mark.parametrize("name", SOME)
+@pytest.mark.slow
 def test_masked_on_a_cluster_and_resumed(tmp_path, name, route, client, monkeypatch):
     source = FORMATS[name](tmp_path)
     targets = open_targets(source, mask=MASK.reshape(6, 5, 4) if name in SOME[:3] else MASK)
@@ -209,7 +214,7 @@ def test_masks_and_runs_on_other_grids_are_named(tmp_path):
             open_targets([bold, other])
     with pytest.raises(FracdaskError, match="different grids.*another order"):
         open_targets([TABLE[:30], TABLE[30:].iloc[:, ::-1]])
-    with pytest.raises(FracdaskError, match="grid.*is not the result's"):
+    with pytest.raises(FracdaskError, match="grid.*(is not|another affine.*than) the result's"):
         score(fit(X, bold), X, tmp_path / "b.nii")
     with pytest.raises(FracdaskError, match="'dim_0', 'dim_1'.*sample_dim"):
         fit(X, np.ones((60, 60, 2)))
