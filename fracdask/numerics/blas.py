@@ -1,5 +1,6 @@
 """Keep BLAS to one thread while we run our own, however many jobs share the process."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -24,6 +25,17 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@cache
+def _keeper() -> ThreadPoolExecutor:
+    """threadpoolctl lets only the thread that set a limit restore it, and the first holder need
+    not be the last. So this thread does both."""
+    return ThreadPoolExecutor(1, "fracdask-blas")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keeper.cache_clear)
+
+
 def _limited() -> Any:
     return _controller().limit(limits=1, user_api="blas")
 
@@ -41,11 +53,9 @@ def _process_limited() -> Iterator[None]:
     global _holders
     with _lock:
         if not _holders:
-            # threadpoolctl lets only the thread that set this limit restore it, and the first
-            # holder need not be the last. So a thread of its own does both.
-            keeper, kept = _limit.enter_context(ThreadPoolExecutor(1, "fracdask-blas")), ExitStack()
-            _limit.callback(keeper.submit, kept.close)
-            keeper.submit(lambda: kept.enter_context(_limited())).result()
+            kept = ExitStack()
+            _keeper().submit(lambda: kept.enter_context(_limited())).result()
+            _limit.callback(lambda: _keeper().submit(kept.close).result())
         _holders += 1
     try:
         yield

@@ -114,7 +114,8 @@ def commands(folder: Path) -> None:
     for shape in [(200, 12, 500), (600, 60, 150_000)]:
         for name, array in zip("xy", regression(*shape, "float32"), strict=True):
             np.save(folder / name, array)
-        ours = timed("-m", "fracdask", "fit", "x.npy", "y.npy", "--out", "out", "--overwrite")
+        command = ["fit", "x.npy", "y.npy", "--no-intercept", "--out", "out", "--overwrite"]
+        ours = timed("-m", "fracdask", *command)
         theirs = timed("-c", PACKAGE_SCRIPT, "x.npy", "y.npy", "coef.npy")
         coef = fracdask.open_result(folder / "out").coef[:, :200].values.transpose(2, 0, 1)
         check_against_fracridge(coef, np.load(folder / "coef.npy", "r"))

@@ -26,7 +26,13 @@ GOALS = {
 
 
 def run() -> None:
-    compare("`fit`", lambda x, y: fracdask.fit(x, y).coef.values.transpose(2, 0, 1))
+    compare("`fit`", coefficients)
+
+
+def coefficients(design: Any, values: Any) -> Any:
+    """Of the package's model, which has no intercept."""
+    result = fracdask.fit(fracdask.Design(design, intercept=False), values)
+    return result.coef.values.transpose(2, 0, 1)
 
 
 def compare(name: str, solve: Callable[..., Any]) -> None:

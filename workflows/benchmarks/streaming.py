@@ -73,7 +73,8 @@ def run() -> None:
             )
         expected = zarr.open_array(out)[..., :200]
         for keep, goal in (("compact", 8), ("coef", 2.5)):
-            ours = timed(partial(fracdask.fit, design, source, out=out, keep=keep, progress=False))
+            model = fracdask.Design(design, intercept=False)  # as the peer's
+            ours = timed(partial(fracdask.fit, model, source, out=out, keep=keep, progress=False))
             coef = fracdask.open_result(out).coef[:, :200].values
             check_against_fracridge(coef.transpose(2, 0, 1), expected)
             for peer, theirs in peers.items():
