@@ -36,6 +36,10 @@ class Study(NamedTuple):
         notes = [", scores only"] * (self.keep == "scores") + [", standardised"] * self.standardize
         return f"`fit_cv`, {shape_name(*self[:3])}, {self.folds} {kind}{''.join(notes)}"
 
+    @property
+    def is_tall(self) -> bool:
+        return self.samples > 1.5 * self.regressors
+
     def splits(self) -> list[Any]:
         resamples = ShuffleSplit(self.folds, test_size=0.2, random_state=0)
         return list((resamples if self.resampled else KFold(self.folds)).split(range(self.samples)))
@@ -92,7 +96,7 @@ def himalaya(study: Study, design: Any, values: Any) -> Any:
     if study.standardize:
         design = design / design.std(axis=0, ddof=1)
     options = {"fit_intercept": True, "cv": study.splits(), "solver_params": BATCHES}
-    if study.regressors < study.samples / 2:  # there it is the faster of the two
+    if study.is_tall:  # there it is the faster of the two
         return RidgeCV(ALPHAS, **options).fit(design, values).best_alphas_
     model = KernelRidgeCV(ALPHAS, warn=False, **options).fit(design, values)
     if study.keep == "coef":
@@ -109,7 +113,7 @@ class Run(NamedTuple):
 def _measured(solve: Callable[..., Any], study: Study) -> Run:
     # Imports and compiled loops are loaded first, by a job that takes the same path.
     small = study._replace(samples=600, regressors=7200, targets=2000)
-    small = small._replace(regressors=100) if study.regressors < study.samples / 2 else small
+    small = small._replace(regressors=100) if study.is_tall else small
     solve(small, *data_of(small))
     data, times = data_of(study), []
     for _ in range(3 if study.samples < 2000 else 1):
