@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fracdask.numerics.arrays import Array
-from fracdask.numerics.factor.pieces import ALL, part_of
+from fracdask.numerics.factor.pieces import part_of, spans
 from fracdask.numerics.factor.problem import Problem
 
 CELLS_AT_ONCE = 2**22
@@ -27,8 +27,7 @@ class Indicators:
     @classmethod
     def of(cls, problem: Problem, rows: Array) -> "Indicators":
         matrix, are_factors = problem.matrix, problem.constraints is not None
-        probed = part_of(matrix, rows[:: max(1, len(rows) // PROBED_ROWS)], ALL)
-        columns = np.flatnonzero(_at_codes(probed, probed.min(0), probed.max(0)).any(0).all(0))
+        columns = _perhaps_coded(matrix, rows[:: max(1, len(rows) // PROBED_ROWS)])
         lowest, highest = np.full((2, len(columns)), [[np.inf], [-np.inf]])
         for _, slab in _slabs(matrix, rows, columns):
             lowest = np.minimum(lowest, slab.min(axis=0))
@@ -62,6 +61,15 @@ class Indicators:
             return sparse.csc_array((len(self.rows), 0), dtype=np.int64)
         parts = [sparse.csr_array(levels[:, chosen]) for _, levels in self._levels()]
         return sparse.vstack(parts, "csc", np.int64)
+
+
+def _perhaps_coded(matrix: Array, rows: Array) -> Array:
+    """The columns that hold only codes in these few rows."""
+    is_coded = np.zeros(matrix.shape[1], bool)
+    for span in spans(matrix.shape[1], CELLS_AT_ONCE // len(rows)):
+        probed = part_of(matrix, rows, span)
+        is_coded[span] = _at_codes(probed, probed.min(0), probed.max(0)).any(0).all(0)
+    return np.flatnonzero(is_coded)
 
 
 def _codes(lowest: Array, highest: Array) -> Array:
