@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -74,10 +75,10 @@ def read_events(events: Any) -> list[RunEvents]:
         raise InputError("There are no events. Give a table of them for each run.")
     spellings: dict[str, str] = {}
     for name in pd.unique(np.concatenate([run.conditions for run in found])):
-        if (first := spellings.setdefault(folded(name), name)) != name:
+        if (first := spellings.setdefault(folded(normalize("NFKC", name)), name)) != name:
             raise InputError(
-                f"The trial types {first!r} and {name!r} differ only in case or spacing. Spell "
-                "them alike or, if they are two, rename one."
+                f"The trial types {first!r} and {name!r} differ only in case or spacing, or in "
+                "Unicode form. Spell them alike or, if they are two, rename one."
             )
     return found
 

@@ -146,3 +146,9 @@ def test_lags_select_maps_and_name_the_strongest_in_a_store():
     assert result.coef.idxmax("regressor").values.tolist() == [["b_lag1", "a_lag0"]]
     export(result, "coef", "coef.csv", lag=1)
     assert set(pd.read_csv("coef.csv").regressor) == {"a_lag1", "b_lag1"}
+
+
+def test_a_trial_type_in_two_unicode_forms_is_not_two_conditions():
+    events = {"onset": [2, 12], "duration": [1, 1], "trial_type": ["caf\u00e9", "cafe\u0301"]}
+    with pytest.raises(InputError, match="Unicode form"):
+        Design.from_events(events, tr=2, volumes=20)
